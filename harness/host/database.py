@@ -1,0 +1,111 @@
+"""An agent's one SQLite database."""
+
+import asyncio
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from harness.host.errors import Problem
+from harness.host.language import Text
+
+NEWER = Text(
+    "{path} was written by a newer version. Upgrade, or restore an older backup.",
+    "{path} 由更新的版本写入。请升级，或恢复较早的备份。",
+)
+
+
+class Database:
+    """Used from the event loop's thread. A commit survives a crash; `sync` makes it survive
+    a power cut too, so await that before an acknowledgement or an effect.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.touch(mode=0o600)
+        self.connection = sqlite3.connect(path, isolation_level=None, timeout=10)
+        self.connection.row_factory = sqlite3.Row
+        self.connection.executescript(
+            """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+            PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216;
+            CREATE TABLE IF NOT EXISTS versions (part TEXT PRIMARY KEY, version INTEGER NOT NULL);
+            CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value TEXT NOT NULL);"""
+        )
+        self._synced = 0
+
+    def migrate(self, part: str, steps: Sequence[str]) -> None:
+        """Bring one part's tables up to date. `steps` are SQL scripts, and only ever grow."""
+        done = self.value("SELECT version FROM versions WHERE part = ?", part) or 0
+        if done > len(steps):
+            raise Problem(NEWER(path=self.path))
+        if done == len(steps):
+            return
+        try:
+            self.connection.executescript("BEGIN IMMEDIATE;" + ";\n".join(steps[done:]))
+            self.run("REPLACE INTO versions VALUES (?, ?)", part, len(steps))
+            self.connection.commit()
+        finally:
+            self.connection.rollback()
+
+    def run(self, sql: str, *args: object) -> sqlite3.Cursor:
+        return self.connection.execute(sql, args)
+
+    def insert(self, sql: str, *args: object) -> int:
+        """The new row's id, or 0 if `OR IGNORE` left it out."""
+        cursor = self.run(sql, *args)
+        return (cursor.lastrowid or 0) if cursor.rowcount else 0
+
+    def rows(self, sql: str, *args: object) -> list[sqlite3.Row]:
+        return self.run(sql, *args).fetchall()
+
+    def row(self, sql: str, *args: object) -> sqlite3.Row | None:
+        return next(iter(self.rows(sql, *args)), None)
+
+    def value(self, sql: str, *args: object) -> Any:
+        """The first column of the first row, or None."""
+        row = self.row(sql, *args)
+        return None if row is None else row[0]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """A small JSON value, such as a cursor, that needs no table of its own."""
+        stored = self.value("SELECT value FROM state WHERE key = ?", key)
+        return default if stored is None else json.loads(stored)
+
+    def set(self, key: str, value: object) -> None:
+        """Store a value for `get`. None removes it."""
+        if value is None:
+            self.run("DELETE FROM state WHERE key = ?", key)
+        else:
+            self.run("REPLACE INTO state VALUES (?, ?)", key, json.dumps(value))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. One inside another joins it. Never await inside."""
+        if self.connection.in_transaction:
+            yield
+            return
+        self.run("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.connection.commit()
+        finally:
+            self.connection.rollback()
+
+    async def sync(self) -> None:
+        """Wait until all that is committed is on the disk, without holding up other work."""
+        changes = self.connection.total_changes
+        if changes > self._synced:
+            await asyncio.to_thread(self._flush_log)
+            self._synced = max(self._synced, changes)
+
+    def _flush_log(self) -> None:
+        # This is what `synchronous = FULL` does at each commit. SQLite keeps no lock on the log
+        # file, so closing a second handle to it releases nothing.
+        with open(f"{self.path}-wal", "r+b", buffering=0) as log:
+            os.fsync(log.fileno())
+
+    def close(self) -> None:
+        self.connection.close()
