@@ -1,0 +1,3 @@
+from pa.cli import main
+
+main(prog_name="pa")

@@ -1,0 +1,21 @@
+"""Puts other people's text into a Markdown message so that it stays text."""
+
+import re
+import unicodedata
+
+
+def plain(text: str) -> str:
+    """For use inside a line."""
+    return re.sub(r"([\\`*_~|$\[\]<>#&=])", r"\\\1", " ".join(text.split()))
+
+
+def fenced(text: str) -> str:
+    """As a block. Characters that hide or reorder text are spelled out."""
+    shown = "".join(
+        ascii(char)[1:-1]
+        if unicodedata.category(char) in ("Cc", "Cf") and char not in "\n\t"
+        else char
+        for char in text
+    )
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
+    return f"{fence}\n{shown}\n{fence}"
