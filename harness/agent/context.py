@@ -36,7 +36,7 @@ def view(history: Sequence[Message], room: int, goal: str = "") -> list[Message]
             message = _cut(message, min(PAGE, room // 3) if message.role == "tool" else room // 2)
         shown.append(message)
     shown.reverse()
-    if goal and shown and not shown[0].id and not any(m.text.startswith(goal) for m in history):
+    if goal and shown and not shown[0].id and not any(goal in m.content for m in history):
         note = f"{shown[0].note}\n\nThe request that you are working on, word for word:\n{goal}"
         shown[0] = replace(shown[0], note=note)
     return shown

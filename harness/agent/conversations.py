@@ -103,9 +103,19 @@ class Conversations:
         """At a clean shutdown: the coming restart is no crash."""
         self._db.run("UPDATE turns SET crashes = -1 WHERE ended IS NULL")
 
+    def busy(self, conversation: str) -> list[str]:
+        """Which of a conversation and those under it (`name/…`) have work to do."""
+        return [name for name in self._workers if f"{name}/".startswith(f"{conversation}/")]
+
+    async def settled(self, conversation: str) -> None:
+        """Wait until it is no longer `busy`."""
+        while names := self.busy(conversation):
+            await asyncio.wait([self._workers[name] for name in names])
+            await asyncio.sleep(0)  # A stop may be about to clear its workers away.
+
     async def stop(self, conversation: str) -> bool:
-        """End the turns of a conversation and of those under it (`name/…`). False if none ran."""
-        names = [name for name in self._workers if f"{name}/".startswith(f"{conversation}/")]
+        """End the turns of a conversation and of those under it. False if none ran."""
+        names = self.busy(conversation)
         workers = [self._workers[name] for name in names]
         for worker in workers:
             worker.cancel()
@@ -226,11 +236,12 @@ class Conversations:
                     self.transcript.add(name, event.message)
                     continue
                 errand = event.errand or uuid.uuid4().hex
-                goal = self._db.value("SELECT goal FROM turns WHERE errand = ? LIMIT 1", errand)
+                sql = "SELECT goal FROM turns WHERE errand = ? AND conversation = ? LIMIT 1"
+                goal = self._db.value(sql, errand, name) or event.message.text or event.message.note
                 self._db.run(
                     "INSERT INTO turns (conversation, origin, errand, goal) VALUES (?, ?, ?, ?)",
                     *(name, msgspec.json.encode(event.origin), errand),
-                    goal or event.message.text[:GOAL_LENGTH],
+                    goal[:GOAL_LENGTH],
                 )
                 return self._open_turn(name)
         return None

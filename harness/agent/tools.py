@@ -1,10 +1,11 @@
 """Tools: typed async functions whose signature is the schema and whose docstring is the manual."""
 
+import copy
 import difflib
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_type_hints
 
 import msgspec
@@ -134,7 +135,15 @@ class Toolbox:
     def __init__(self, *tools: Tool) -> None:
         self.always: dict[str, Tool] = {}
         self.families: dict[str, Family] = {}
+        self._allowed: Callable[[Tool], bool] = lambda tool: True
+        self._loader = Tool.of(self.load_tools, reads=True)
         self.add(*tools)
+
+    def only(self, allowed: Callable[[Tool], bool]) -> Self:
+        """A view in which the other tools do not exist."""
+        view = copy.copy(self)
+        view._allowed = lambda tool: self._allowed(tool) and allowed(tool)
+        return view
 
     def add(self, *tools: Tool) -> None:
         """Offer these on every call. Each is paid for each time, so prefer a family."""
@@ -145,13 +154,12 @@ class Toolbox:
         self._check(family.tools)
         self.families[family.name] = family
         listing = "; ".join(f"{each.name}: {each.summary}" for each in self.families.values())
-        loader = Tool.of(self.load_tools, reads=True)
-        self.always[loader.name] = Tool(
-            loader.name, f"{loader.description} {listing}", loader.schema, loader.run, reads=True
-        )
+        description = f"{self._loader.description} {listing}"
+        self.always[self._loader.name] = replace(self._loader, description=description)
 
     def all(self) -> dict[str, Tool]:
-        return self.always | {t.name: t for family in self.families.values() for t in family.tools}
+        groups = (self.always.values(), *(family.tools for family in self.families.values()))
+        return {tool.name: tool for group in groups for tool in group if self._allowed(tool)}
 
     def offered(self, history: Sequence[Message]) -> list[Tool]:
         """The tools to send: a family stays loaded while the context shows it in use."""
@@ -162,12 +170,12 @@ class Toolbox:
         for family in self.families.values():
             if f'"{family.name}"' in loads or any(tool.name in used for tool in family.tools):
                 tools += family.tools
-        return tools
+        return list(filter(self._allowed, tools))
 
     def find(self, name: str) -> Tool:
         tools = self.all()
         if name not in tools:
-            near = difflib.get_close_matches(name, tools, 3) or self.always
+            near = difflib.get_close_matches(name, tools, 3) or [t.name for t in self.offered([])]
             raise Problem(f"There is no tool {name!r}. Try: {', '.join(near)}.")
         return tools[name]
 
