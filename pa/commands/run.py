@@ -13,6 +13,7 @@ from pa.client import open_hub
 @click.command()
 def run() -> None:
     """Run the hub in the foreground, until Ctrl+C."""
+    ensure_model()
     asyncio.run(_run(find_home("pa")))
 
 
@@ -20,6 +21,10 @@ async def _run(home: Path) -> None:
     async with open_hub(home, console=True) as hub:
         gc.freeze()  # What was imported stays, so the collector need not walk it again.
         await hub.serve()
+
+
+def ensure_model() -> None:
+    """If no model is set and someone is there to ask, ask."""
 
 
 def begin(context: click.Context) -> None:

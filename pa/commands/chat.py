@@ -1,0 +1,106 @@
+"""`pa chat` and `pa ask`."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+import click
+
+from harness.host.language import Text
+from pa.client import Client, connect
+from pa.commands.run import ensure_model
+
+CHOOSE = Text("Your choice", "请选择")
+WAITS = Text(
+    "This waits for your approval, in Telegram or `pa chat`.",
+    "此操作等待你批准，请到 Telegram 或 `pa chat` 中处理。",
+)
+EXIT_CODES = {"failed": 1, "set_aside": 1, "stopped": 1, "parked": 3, "paused": 3}
+
+
+@click.command()
+def chat() -> None:
+    """Talk to the agent in this terminal.
+
+    If `pa run` is up, this is its client. Otherwise the hub runs for as long as the chat is open.
+    """
+    ensure_model()
+    asyncio.run(_chat())
+
+
+async def _chat() -> None:
+    async with connect(serve=True) as client:
+        if sys.stdin.isatty():
+            from pa.terminal.session import converse
+
+            return await converse(client)
+        from rich.console import Console
+
+        from pa.terminal.screen import Screen
+
+        screen = Screen(Console(highlight=False))
+        async with contextlib.aclosing(client.stream("terminal.attach")) as events:
+            await anext(events)
+            while line := await asyncio.to_thread(sys.stdin.readline):
+                if not line.strip():
+                    continue
+                data = screen.button(line)
+                name, args = ("tap", {"data": data}) if data else ("say", {"text": line.strip()})
+                async for event in _exchange(client, events, f"terminal.{name}", args):
+                    screen.show(event)
+    return None
+
+
+@click.command()
+@click.argument("text", nargs=-1, required=True)
+def ask(text: tuple[str, ...]) -> None:
+    """Print one answer. A TEXT of - stands for standard input.
+
+    The exit code is 1 if the agent failed, and 3 if it waits for something, such as an approval.
+    """
+    ensure_model()
+    question = " ".join(sys.stdin.read() if word == "-" else word for word in text).strip()
+    if not question:
+        raise click.UsageError("TEXT is empty.")
+    sys.exit(asyncio.run(_ask(question)))
+
+
+async def _ask(question: str) -> int:
+    async with connect() as client, contextlib.aclosing(client.stream("ask.attach")) as events:
+        await anext(events)
+        name, args = "ask.say", {"text": question}
+        while True:
+            *happened, last = [event async for event in _exchange(client, events, name, args)]
+            ending = last["idle"]
+            posts = [event["post"] for event in happened if "post" in event]
+            for post in posts:
+                shown = "\n".join(filter(None, (post.get("text"), *post.get("files", ()))))
+                click.echo(shown, err=bool(post.get("quiet")) or ending in ("failed", "parked"))
+            buttons = posts[-1].get("buttons") if posts and ending != "failed" else None
+            if not (buttons and ending):
+                return EXIT_CODES.get(ending, 0)
+            if not sys.stdin.isatty():
+                if ending == "parked":
+                    await client.call("ask.hand_on")
+                    click.echo(WAITS(), err=True)
+                return EXIT_CODES.get(ending, 0)
+            name, args = "ask.tap", {"data": await asyncio.to_thread(_choose, buttons)}
+
+
+def _choose(buttons: list[dict[str, str]]) -> str:
+    click.echo("   ".join(f"[{n}] {b['label']}" for n, b in enumerate(buttons, 1)), err=True)
+    button = buttons[click.prompt(CHOOSE(), type=click.IntRange(1, len(buttons)), err=True) - 1]
+    return f"{button['action']}:{button['arg']}"
+
+
+async def _exchange(
+    client: Client, events: AsyncIterator[dict[str, Any]], name: str, args: dict[str, str]
+) -> AsyncIterator[dict[str, Any]]:
+    """Make a call, and yield what there is to show until the agent is idle again."""
+    await client.call(name, **args)
+    async for event in events:
+        yield event
+        if "idle" in event:
+            return
