@@ -9,6 +9,11 @@ def plain(text: str) -> str:
     return re.sub(r"([\\`*_~|$\[\]<>#&=])", r"\\\1", " ".join(text.split()))
 
 
+def unescaped(text: str) -> str:
+    """Undoes `plain`, for where no Markdown is rendered."""
+    return re.sub(r"\\(.)", r"\1", text)
+
+
 def fenced(text: str) -> str:
     """As a block. Characters that hide or reorder text are spelled out."""
     shown = "".join(

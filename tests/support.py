@@ -105,7 +105,9 @@ class Program:
 
     async def ready(self):
         """Wait until `pa run` takes commands."""
-        await eventually((self.home / "control.json").exists)
+        address = self.home / "control.json"
+        await eventually(lambda: address.exists() or self.process.returncode is not None)
+        assert address.exists(), self.output
 
     async def kill(self):
         """SIGKILL the daemon alone, as a crash would."""

@@ -11,6 +11,7 @@ import click
 from harness.host.language import Text
 from pa.client import Client, connect
 from pa.commands.run import ensure_model
+from pa.markdown import unescaped
 
 CHOOSE = Text("Your choice", "请选择")
 WAITS = Text(
@@ -77,6 +78,8 @@ async def _ask(question: str) -> int:
             posts = [event["post"] for event in happened if "post" in event]
             for post in posts:
                 shown = "\n".join(filter(None, (post.get("text"), *post.get("files", ()))))
+                if ending == "failed":
+                    shown = unescaped(shown)
                 click.echo(shown, err=bool(post.get("quiet")) or ending in ("failed", "parked"))
             buttons = posts[-1].get("buttons") if posts and ending != "failed" else None
             if not (buttons and ending):
