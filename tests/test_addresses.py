@@ -131,7 +131,7 @@ async def test_a_fetch_uses_the_checked_answer_and_checks_each_redirect():
         with pytest.raises(Closed):
             async with addresses.get(Http(), start.with_query(to=str(closed.make_url("/")))):
                 pass
-    assert reached == [f"a.test:{opened.port}"] * 3
+    assert reached == [f"a.test:{start.port}"] * 3
 
 
 @pytest.mark.parametrize(
