@@ -62,6 +62,7 @@ class Conversations:
         self.running: dict[str, Turn] = {}
         self._runtime, self._db, self._agent_for = runtime, runtime.db, agent_for
         self._workers: dict[str, asyncio.Task[None]] = {}
+        self.transcript.erasers.append(self._erase_goal)
 
     def submit(self, event: Incoming, key: str = "") -> bool:
         """Store an event, in the caller's transaction if any. False if `key` was seen before."""
@@ -128,6 +129,10 @@ class Conversations:
                 self._close(turn, Ended("stopped"))
             self._wake(name)
         return bool(names)
+
+    def _erase_goal(self, turn: int, _: Message) -> None:
+        sql = "UPDATE turns SET goal = '' WHERE errand = (SELECT errand FROM turns WHERE id = ?)"
+        self._db.run(sql, turn)
 
     def _wake(self, name: str) -> None:
         if name not in self._workers:

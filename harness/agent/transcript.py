@@ -30,6 +30,8 @@ class Transcript:
         self._db, self._secrets = db, secrets
         self.listeners: list[Callable[[str, Message], None]] = []
         """Told of each new message and its conversation, inside the transaction that stores it."""
+        self.erasers: list[Callable[[int, Message], None]] = []
+        """Told the turn and the old form of each erased message, to drop their own copies."""
 
     def clean(self, message: Message) -> Message:
         """The message as it may be stored: valid Unicode, with no known secret."""
@@ -103,18 +105,25 @@ class Transcript:
         return [(row[0], _message(row[1], row[2])) for row in self._db.rows(sql, after, limit)]
 
     def erase(self, numbers: Iterable[int]) -> None:
-        """Blank these messages and every summary made since. Only the owner may ask for this."""
+        """Blank these messages, and the copies made of them. Only the owner may ask for this."""
         for number in numbers:
-            if not (found := self.get(number)):
+            if not (row := self._db.row("SELECT turn, body FROM messages WHERE id = ?", number)):
                 continue
-            conversation, old = found
+            old = _message(number, row["body"])
             calls = tuple(replace(call, arguments="{}") for call in old.calls)
-            blank = Message(old.role, note="[Erased.]", calls=calls, call_id=old.call_id, at=old.at)
-            self._db.run("UPDATE messages SET body = ? WHERE id = ?", _encode(blank), number)
-            self._db.run(
-                "UPDATE summaries SET body = NULL WHERE conversation = ? AND through >= ?",
-                *(conversation, number),
-            )
+            blank = Message(old.role, note="[Erased.]", calls=calls, call_id=old.call_id)
+            self.rewrite(replace(blank, at=old.at, id=number))
+            for eraser in self.erasers:
+                eraser(row["turn"], old)
+
+    def rewrite(self, message: Message) -> None:
+        """Replace a stored message, and blank every summary made since. For erasing only."""
+        self._db.run("UPDATE messages SET body = ? WHERE id = ?", _encode(message), message.id)
+        self._db.run(
+            """UPDATE summaries SET body = NULL WHERE through >= ?
+            AND conversation = (SELECT conversation FROM messages WHERE id = ?)""",
+            *(message.id, message.id),
+        )
 
 
 def _encode(message: Message) -> str:
