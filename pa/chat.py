@@ -69,6 +69,8 @@ class Said(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     """What the model should know about it, such as where an attachment was saved."""
     images: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """The real paths of everything attached."""
     voice: str = ""
     """The path of a recording of the owner."""
     reply_tag: str = ""
