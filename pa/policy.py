@@ -2,21 +2,25 @@
 
 import hashlib
 import re
+from contextlib import suppress
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from harness.agent.conversations import Conversations, Incoming
+from harness.agent.events import Ended, Event
 from harness.agent.messages import Call, Message, Origin
 from harness.agent.tools import Context, Park
+from harness.agent.turn import Turn
 from harness.host.database import Database
 from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.audit import Audit
 from pa.chat import STALE_BUTTON, Button, Chat, Post
-from pa.grants import EVERYTHING, Grants
-from pa.markdown import fenced, plain
+from pa.grants import EVERYTHING, Grants, shown
+from pa.markdown import fenced
 
 WAITING = (
     "Not run yet: the owner has been shown a card. If they approve, this call runs by itself and "
@@ -34,7 +38,11 @@ OUTCOMES = {
     "always": Text("Always approved. /grants revokes it.", "已始终允许，可用 /grants 撤销。"),
     "deny": Text("Denied.", "已拒绝。"),
 }
-COVERS = Text("“Always” covers: {targets}", "“始终允许”的范围：{targets}")
+COVERS = Text("“Always” covers:", "“始终允许”的范围：")
+BROAD = Text(
+    "“For this errand” also allows whatever else of this kind the errand needs.",
+    "“本次任务内允许”也会放行这次任务中同类的其他操作。",
+)
 
 MIGRATIONS = [
     """CREATE TABLE approvals (
@@ -79,6 +87,7 @@ class Policy:
         self.grants = Grants(db, chat)
         self._db, self._chat, self._conversations, self._audit = db, chat, conversations, audit
         chat.buttons["approve"] = self._decide
+        conversations.listeners.append(self._end_errand)
 
     def require(self, context: Context, permit: Permit) -> None:
         """Return if the call may go on. Otherwise show a card and park the turn.
@@ -104,6 +113,12 @@ class Policy:
         """The cards that still wait for a tap."""
         return [_card(number, request.permit) for number, request in self._open()]
 
+    def _end_errand(self, turn: Turn, event: Event) -> None:
+        # Work under a conversation may share its errand, and ends before that does.
+        over = isinstance(event, Ended) and event.how in ("answered", "stopped", "set_aside")
+        if over and "/" not in turn.conversation:
+            self.grants.end(turn.errand)
+
     def _open(self) -> list[tuple[int, _Request]]:
         rows = self._db.rows("SELECT id, request FROM approvals WHERE choice IS NULL")
         return [(number, msgspec.json.decode(body, type=_Request)) for number, body in rows]
@@ -127,7 +142,7 @@ class Policy:
             if choice == "always":
                 self.grants.add(permit.kind, permit.targets)
             elif choice == "errand":
-                targets = (EVERYTHING,) if permit.broad else permit.targets
+                targets = (EVERYTHING,) if permit.broad else filter(None, permit.targets)
                 self.grants.add(permit.kind, targets, request.errand)
             elif choice == "deny":
                 self._audit.decided(call.id, "denied")
@@ -147,14 +162,24 @@ def appeared(context: Context, address: str) -> bool:
     Following such a link tells its site nothing new. Files and command output do not count, nor
     does a page that repeats what the model sent it: the model could launder any address that way.
     """
-    pattern = re.compile(re.escape(address) + r"/?(?![\w/=&%#-]|[.?:]\w)", re.ASCII)
+    end = r"/?(?![\w/=&%#-]|[.?:]\w)"
+    pattern = re.compile(re.escape(address) + end, re.ASCII)
+    written = re.compile(re.escape(unquote(unquote(address)).lower()) + end, re.ASCII)
     for message in context.history:
-        if any(pattern.search(call.arguments) for call in message.calls):
+        if any(written.search(_as_sent(call)) for call in message.calls):
             return False
         texts = [piece.text for piece in message.outside if piece.foreign]
         if any(map(pattern.search, [*texts, message.text] if message.role == "user" else texts)):
             return True
     return False
+
+
+def _as_sent(call: Call) -> str:
+    """A call's arguments without the escapes that a page would undo in echoing them."""
+    text = call.arguments
+    with suppress(msgspec.DecodeError):
+        text = msgspec.json.encode(msgspec.json.decode(text)).decode()
+    return unquote(unquote(text)).lower()
 
 
 def _same(one: _Request, other: _Request) -> bool:
@@ -167,8 +192,16 @@ def _choices(permit: Permit) -> list[str]:
 
 
 def _card(number: int, permit: Permit) -> Post:
-    text = f"{permit.title}\n{fenced(permit.details)}"
+    text = f"{permit.title}\n{_block(permit.details)}"
     if permit.targets:
-        text += "\n" + COVERS(targets=plain(", ".join(permit.targets)))
+        text += f"\n{COVERS()}\n" + _block("\n".join(map(shown, permit.targets)))
+    if permit.broad:
+        text += f"\n{BROAD()}"
     buttons = (Button(CHOICES[c](), "approve", f"{number}:{c}") for c in _choices(permit))
     return Post(text, tuple(buttons), marked=True)
+
+
+def _block(text: str) -> str:
+    """With long runs of blanks counted, since they would push what follows out of sight."""
+    blanks = r"[\s\u2800\u3164\uffa0]{40,}|(?:\n[^\S\n]*+){5,}"
+    return fenced(re.sub(blanks, lambda run: f"\n⟦␣×{len(run[0])}⟧\n", text))

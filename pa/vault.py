@@ -133,6 +133,10 @@ class Vault:
         self._find(name)
         self._save({key: secret for key, secret in self._secrets.items() if key != name})
 
+    async def reveal(self, name: str) -> str:
+        """For the command line alone."""
+        return self._find(name).value
+
     async def list_secrets(self) -> str | Outside:
         """The names of the stored secrets, and the sites or programs that each may be given to."""
         lines = [f"{name}: {', '.join(at) or 'not bound yet'}" for name, at in self.names().items()]
@@ -263,5 +267,5 @@ def install(hub: Hub) -> Vault:
             vault.remove(name)
         return vault.names()
 
-    hub.api["secrets"] = change
+    hub.api |= {"secrets": change, "secret_value": vault.reveal}
     return vault

@@ -76,6 +76,8 @@ class Access:
     readable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
     network: bool = False
+    empty: Sequence[Path] = ()
+    """Fresh writable folders that are forgotten afterwards, like /tmp. Seatbelt has none."""
 
     def layers(self) -> list[tuple[Path, str]]:
         """Each path with "write", "read" or "hide", outermost first, if that changes anything."""
@@ -171,7 +173,7 @@ class Sandbox:
             args += ["--uid", "1000", "--gid", "1000", "--ro-bind", "/proc/sys", "/proc/sys"]
         for path in (*LINUX_FOLDERS.split(), *(f"/etc/{name}" for name in LINUX_SETTINGS.split())):
             args += ["--ro-bind-try", path, path]
-        for path in ("/tmp", "/dev/shm"):
+        for path in ("/tmp", "/dev/shm", *map(str, access.empty)):
             args += ["--size", str(self.config.memory_mb << 19)] * self._sized + ["--tmpfs", path]
         sealed = ["/dev", "/"]  # These are held in memory too, and would have no limit.
         for layer, mode in access.layers():
@@ -192,6 +194,7 @@ class Sandbox:
         args += ["--security-opt=no-new-privileges", f"--pids-limit={processes.MOST_PROCESSES}"]
         args += [f"--memory={self.config.memory_mb}m", "--tmpfs=/tmp:exec", "--env=HOME=/tmp"]
         args += [f"--name={name}"] * bool(name) + ["--network=none"] * (not access.network)
+        args += [f"--tmpfs={_in_container(path)}:exec,mode=1777" for path in access.empty]
         if ids := system.user_ids():
             args.append(f"--user={ids[0]}:{ids[1]}")
         # By name, so that no value shows in the list of processes.

@@ -54,8 +54,7 @@ def own_session() -> dict[str, Any]:
     """Options for `Popen` that keep a child away from our terminal and its signals."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
-    else:
-        return {"start_new_session": True}
+    return {"start_new_session": True}
 
 
 def session_of(pid: int) -> int | None:
@@ -79,8 +78,7 @@ def user_ids() -> tuple[int, int] | None:
     """This process's user and group, where they are numbers."""
     if sys.platform == "win32":
         return None
-    else:
-        return os.getuid(), os.getgid()
+    return os.getuid(), os.getgid()
 
 
 @contextmanager
