@@ -56,6 +56,7 @@ class Hub(Runtime):
         errors = Tool.of(self.audit.recent_errors, reads=True)
         self.tools.add_family(Family("errors", "your own recent failures", [errors]))
         self.api["audit"] = self.audit.entries
+        self.api |= self.policy.grants.api()
         self.closers.append(self.conversations.suspend)
 
     def start(self) -> None:

@@ -18,7 +18,7 @@ def fenced(text: str) -> str:
     """As a block. Characters that hide or reorder text are spelled out."""
     shown = "".join(
         ascii(char)[1:-1]
-        if unicodedata.category(char) in ("Cc", "Cf") and char not in "\n\t"
+        if unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp") and char not in "\n\t"
         else char
         for char in text
     )

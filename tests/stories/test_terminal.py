@@ -31,7 +31,7 @@ async def test_a_bad_config_is_one_line(pa):
 
 
 async def test_an_approval_that_nobody_can_answer_here_goes_to_telegram(pa, model, telegram):
-    await (await pa.set(sandbox__backend="none").start()).ready()
+    await (await pa.set(sandbox__enabled="false").start()).ready()
     model.script(call("shell", command="echo ran > proof"), say("FINISHED"))
     assert (await pa.run("ask", "do it", check=False)).code == 3
     await telegram.tap(await telegram.expect("echo ran > proof"), "Once")
@@ -50,7 +50,7 @@ async def test_the_control_port_answers_nobody_without_the_token(pa):
 
 
 async def test_chat_streams_asks_stops_and_keeps_a_secret(pa, model):
-    pa.set(sandbox__backend="none", telegram__token=None)
+    pa.set(sandbox__enabled="false", telegram__token=None)
     terminal = pexpect.spawn(
         pa.argv[0], [*pa.argv[1:], "chat"], env=pa.env | {"TERM": "xterm"}, encoding="utf-8"
     )
