@@ -32,7 +32,7 @@ TOKENS = Text("{used:,.0f} of {cap:,.0f} tokens", "{used:,.0f} / {cap:,.0f} toke
 class BudgetConfig(Struct, frozen=True):
     daily_usd: Annotated[float, Meta(gt=0)] = 5.0
     """The most to spend in a day, in US dollars, on models whose price is known."""
-    daily_tokens: Annotated[int, Meta(gt=0)] = 5_000_000
+    daily_tokens: Annotated[int, Meta(gt=0)] = 10_000_000
     """The most tokens to use in a day on models whose price is not known."""
 
 
@@ -79,7 +79,7 @@ class Budget:
 
     def check(self) -> None:
         """Raises `OverBudget` once today's cap is reached."""
-        if self._share() >= 1:
+        if self.share() >= 1:
             raise OverBudget(STOPPED(used=self.standing()))
 
     def record(self, purpose: str, model: str, usage: Usage, price: Price | None = None) -> None:
@@ -91,7 +91,7 @@ class Budget:
             usd = (usage.input * price.input + usage.output * price.output) / 1e6 - saved
             unpriced = 0
         with self._db.transaction():
-            before = self._share()
+            before = self.share()
             self._db.run(
                 """INSERT INTO spending VALUES (?, ?, ?, 1, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (day, purpose, model) DO UPDATE SET
@@ -102,13 +102,14 @@ class Budget:
                 *(self._day(), purpose, model, usage.input, usage.cached, usage.output),
                 *(unpriced, usd, saved),
             )
-            if before < WARN_AT <= self._share() < 1:
+            if before < WARN_AT <= self.share():
                 for warn in self.on_warning:
                     warn(self.standing())
 
     def raise_cap(self) -> None:
-        """Allow a day's cap on top of what is spent, until midnight."""
-        self._db.set("spending.raised", {self._day(): self._share() * self._times() + 1})
+        """If the cap is reached, allow as much again until midnight. A second tap adds nothing."""
+        if self.share() >= 1:
+            self._db.set("spending.raised", {self._day(): self.share() * self._times() + 1})
 
     def standing(self) -> str:
         """Today's spending against the cap, in a few words."""
@@ -134,7 +135,8 @@ class Budget:
         )
         return {purpose: Spent(*sums) for purpose, *sums in rows}
 
-    def _share(self) -> float:
+    def share(self) -> float:
+        """How much of today's cap is used: 1 is all."""
         spent, caps = self.today(), self._config
         return max(spent.usd / caps.daily_usd, spent.unpriced / caps.daily_tokens) / self._times()
 

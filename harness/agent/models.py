@@ -1,98 +1,127 @@
 """The configured models, behind the one `Model` that the loop talks to."""
 
-import json
-import uuid
-from typing import Any
+from collections.abc import Callable
 
-import aiohttp
-from msgspec import Struct
+from msgspec.structs import replace
 
-from harness.agent.budget import Budget, Usage
-from harness.agent.events import Emit, Wrote
-from harness.agent.messages import Call, Message
-from harness.agent.model import ModelError, Request, Tier
-from harness.host.errors import describe
+from harness.agent.budget import Budget
+from harness.agent.events import Emit
+from harness.agent.messages import Message
+from harness.agent.model import ModelError, Overflow, Request, Tier
+from harness.agent.providers.faults import REMEDIES, Fault
+from harness.agent.providers.provider import Provider
+from harness.agent.providers.sight import Sight
+from harness.agent.providers.vendors import OTHER, Endpoint, read_endpoints
+from harness.host.language import Text
 from harness.host.runtime import Runtime
 
-
-class ModelConfig(Struct, frozen=True):
-    provider: str = ""
-    base_url: str = ""
-    protocol: str = "chat"
-    name: str = ""
-    api_key: str = ""
-    window: int = 128_000
-    light: "ModelConfig | None" = None
-    vision: "ModelConfig | None" = None
-    fallback: "ModelConfig | None" = None
+NO_MODEL = Text(
+    "No model is set. Run `{command} setup`, or fill in [model] in {file}.",
+    "尚未设置模型。请运行 `{command} setup`，或在 {file} 中填写 [model]。",
+)
+FAILED = Text("{model} failed: {why}. {remedy}", "{model} 调用失败：{why}。{remedy}")
+WAIT = Text("It asks for a pause of {minutes:.0f} min.", "它要求等待 {minutes:.0f} 分钟。")
+TAKES_OVER = Text("{failure} For now, {model} answers.", "{failure}暂时改由 {model} 回答。")
+ANSWERS = Text("{models} answered", "{models} 已正常回复")
 
 
 class Models:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._config = runtime.config.section("model", ModelConfig)
         self.budget = Budget(runtime)
+        self.on_fallback: list[Callable[[str], object]] = []
+        """Told, in a line, when a model that was working fails and another has answered."""
+        self._runtime, self._sight = runtime, Sight(runtime.db)
+        self._failing: set[Provider] = set()
+        endpoints = read_endpoints(runtime.config)
+        if vision := endpoints.pop("vision", None):
+            self._sight.describer = Provider(vision, runtime, self.budget, self._sight.insist)
+        self.roles = {role: self._provider(endpoint) for role, endpoint in endpoints.items()}
+        """The configured models that can answer: main, and perhaps light and fallback."""
+        self.current = self.roles.get("main")
+        """The model that answers: the main one, unless the owner has switched."""
+        if self.current and (
+            name := runtime.db.get("model", {}).get(self.current.endpoint.identity)
+        ):
+            self.switch(name)
+        runtime.health.watch("model", check=self._check, detail=self._detail)
+
+    @property
+    def vision(self) -> Provider | None:
+        return self._sight.describer
+
+    def switch(self, name: str) -> Provider:
+        """Answer with a configured model, named by role or name, or with another of the main one's
+        service. The choice lasts until the config names another main model."""
+        main = self._main()
+        named = (p for p in self.roles.values() if p.endpoint.name == name)
+        chosen = self.roles.get(name) or next(named, None)
+        if not chosen:
+            own = {"price": None, "window": None, "images": None, "template": ""}
+            chosen = self._provider(replace(main.endpoint, name=name, **own))
+        self._runtime.db.set("model", None if chosen is main else {main.endpoint.identity: name})
+        self.current = chosen
+        return chosen
 
     def window(self, tier: Tier) -> int:
-        return self._config.window
+        return self._chain(tier)[0].window if self.current else OTHER.window
 
     async def reply(self, request: Request, emit: Emit | None = None) -> Message:
-        config = self._config
-        if not config.base_url:
-            raise ModelError("No model is set. Set [model] in config.toml.")
-        name = config.light.name if config.light and request.tier == "light" else config.name
-        self.budget.check()
-        messages = [{"role": "system", "content": request.system}, *map(_sent, request.messages)]
-        body: dict[str, Any] = {"model": name, "messages": messages, "stream": True}
-        body["stream_options"] = {"include_usage": True}
-        for tool in request.tools:
-            function = {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.schema,
-            }
-            body.setdefault("tools", []).append({"type": "function", "function": function})
-        url, headers = (
-            f"{config.base_url}/chat/completions",
-            {"Authorization": f"Bearer {config.api_key}"},
-        )
-        text, usage = "", Usage()
-        calls: dict[int, list[str]] = {}
-        try:
-            async with self._runtime.http.session(url).post(
-                url, json=body, headers=headers
-            ) as response:
-                if response.status != 200:
-                    raise ModelError(f"{name}: {response.status} {await response.text()}")
-                async for line in response.content:
-                    if not line.startswith(b"data: {"):
-                        continue
-                    chunk = json.loads(line[6:])
-                    if used := chunk.get("usage"):
-                        usage = Usage(used["prompt_tokens"], used["completion_tokens"])
-                    for choice in chunk.get("choices", ()):
-                        if more := choice["delta"].get("content"):
-                            text += more
-                            if emit:
-                                emit(Wrote(more))
-                        for part in choice["delta"].get("tool_calls") or ():
-                            call = calls.setdefault(part["index"], ["", ""])
-                            call[0] += part["function"].get("name") or ""
-                            call[1] += part["function"].get("arguments") or ""
-        except aiohttp.ClientError as error:
-            raise ModelError(describe(error)) from None
-        self.budget.record(request.purpose, name, usage)
-        made = tuple(Call(f"call_{uuid.uuid4().hex[:12]}", *call) for call in calls.values())
-        return Message("assistant", text, calls=made)
+        chain, health = self._chain(request.tier), self._runtime.health
+        failures: dict[Provider, str] = {}
+        for provider in chain:
+            try:
+                message = await provider.reply(request, emit, patient=provider is chain[-1])
+            except Fault as fault:
+                failures[provider] = self._explain(provider, fault)
+                if fault.kind == "overflow":
+                    raise Overflow(failures[provider]) from None
+                continue
+            health.worked("model")
+            self._failing.discard(provider)
+            for failed in failures.keys() - self._failing:
+                for tell in self.on_fallback:
+                    tell(TAKES_OVER(failure=failures[failed], model=provider.endpoint.label))
+            self._failing.update(failures)
+            return message
+        health.failed("model", error := ModelError(" ".join(failures.values())))
+        raise error
 
+    def _main(self) -> Provider:
+        if "main" not in self.roles:
+            command = self._runtime.db.path.stem
+            raise ModelError(NO_MODEL(command=command, file=self._runtime.config.path))
+        return self.roles["main"]
 
-def _sent(message: Message) -> dict[str, Any]:
-    sent: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.call_id:
-        sent["tool_call_id"] = message.call_id
-    for call in message.calls:
-        function = {"name": call.name, "arguments": call.arguments}
-        sent.setdefault("tool_calls", []).append(
-            {"id": call.id, "type": "function", "function": function}
+    def _chain(self, tier: Tier) -> list[Provider]:
+        """Whom to ask, in order."""
+        light = self.roles.get("light") if tier == "light" else None
+        wanted = (light, self.current or self._main(), self.roles.get("fallback"))
+        return sorted(dict.fromkeys(filter(None, wanted)), key=lambda provider: provider.resting)
+
+    def _provider(self, endpoint: Endpoint) -> Provider:
+        if self.vision and endpoint.images is None:
+            endpoint = replace(endpoint, images=False)
+        return Provider(endpoint, self._runtime, self.budget, self._sight.show)
+
+    def _explain(self, provider: Provider, fault: Fault) -> str:
+        remedy = WAIT(minutes=fault.wait / 60) if fault.wait > 60 else REMEDIES[fault.kind]()
+        line = FAILED(model=provider.endpoint.label, why=fault, remedy=remedy)
+        return self._runtime.secrets.scrub(line)
+
+    async def _check(self) -> str:
+        providers = dict.fromkeys(
+            filter(None, (self.current or self._main(), *self.roles.values(), self.vision))
         )
-    return sent
+        request = Request("", [Message("user", "Reply with: OK")], "doctor")
+        failures = []
+        for provider in providers:
+            try:
+                await provider.reply(request, None, patient=False)
+            except Fault as fault:
+                failures.append(self._explain(provider, fault))
+        if failures:
+            raise ModelError(" ".join(failures))
+        return ANSWERS(models=", ".join(provider.endpoint.label for provider in providers))
+
+    def _detail(self) -> str:
+        return self._chain("main")[0].endpoint.label if self.current else ""

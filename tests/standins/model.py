@@ -12,6 +12,7 @@ and `stream_error(reply)`.
 import asyncio
 import inspect
 import json
+import uuid
 from collections import deque
 from dataclasses import dataclass, field, replace
 
@@ -166,7 +167,7 @@ class ModelStandin:
             reply = replace(
                 reply, usage=(seen.tokens, len(f"{reply.text}{reply.calls}") // 4 + 1, 0)
             )
-        ids = [f"call_{number}_{index}" for index in range(len(reply.calls))]
+        ids = [f"call_{uuid.uuid4().hex[:24]}" for _ in reply.calls]
         self._issued |= dict.fromkeys(ids, reply.reasoning)
         opening, ending, whole = STREAMS[protocol](reply, seen, ids, number)
         if not body.get("stream"):

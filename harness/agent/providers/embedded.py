@@ -1,0 +1,70 @@
+"""The embedded model server, started when it is first needed."""
+
+import asyncio
+import importlib.util
+import json
+import secrets
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from harness.agent.providers import llama
+from harness.agent.providers.faults import Fault
+from harness.agent.providers.vendors import Endpoint
+from harness.host.language import Text
+
+NOT_INSTALLED = Text(
+    "The embedded server is not installed. Run: pip install 'pa-hub[local]'",
+    "尚未安装内置模型服务。请运行：pip install 'pa-hub[local]'",
+)
+NOT_STARTED = Text("the embedded server did not start: {why}", "内置模型服务未能启动：{why}")
+
+
+def installed() -> bool:
+    return all(map(importlib.util.find_spec, ("xllamacpp", "huggingface_hub")))
+
+
+class Embedded:
+    def __init__(self, endpoint: Endpoint, log: Path) -> None:
+        self._endpoint, self._log = replace(endpoint, api_key=secrets.token_hex(24)), log
+        self._process: asyncio.subprocess.Process | None = None
+        self._lock = asyncio.Lock()
+
+    async def endpoint(self) -> Endpoint:
+        """Where the server listens. It is started first if it is not running."""
+        async with self._lock:
+            if not self._process or self._process.returncode is not None:
+                try:
+                    await self._start()
+                except BaseException:
+                    await self.stop()
+                    raise
+        return self._endpoint
+
+    async def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate(b"")
+
+    async def _start(self) -> None:
+        if not installed():
+            raise Fault("address", NOT_INSTALLED())
+        endpoint, pipe = self._endpoint, asyncio.subprocess.PIPE
+        with self._log.open("wb") as log:
+            self._process = process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", llama.__file__), stdin=pipe, stdout=pipe, stderr=log
+            )
+        assert process.stdin and process.stdout
+        settings = {"name": endpoint.name, "key": endpoint.api_key, "template": endpoint.template}
+        window = endpoint.window or endpoint.vendor.window
+        process.stdin.write(json.dumps({**settings, "window": window}).encode() + b"\n")
+        async for line in process.stdout:
+            if line.startswith(b"http://"):
+                self._endpoint = replace(endpoint, base_url=f"{line.decode().strip()}/v1")
+                return
+        said = self._log.read_text(encoding="utf-8", errors="replace").strip()
+        raise Fault("address", NOT_STARTED(why=said.rpartition("\n")[2]))

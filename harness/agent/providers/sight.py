@@ -1,0 +1,51 @@
+"""What a model is given for an image: the picture, a description, or the reason for neither."""
+
+from pathlib import Path
+
+from harness.agent.messages import Message, Outside
+from harness.agent.model import Request
+from harness.agent.providers.faults import Fault
+from harness.agent.providers.pictures import Picture, Pictures, Version, version
+from harness.agent.providers.provider import Provider
+from harness.host.database import Database
+
+DESCRIBE = Path(__file__).parent.with_name("prompts") / "describe.md"
+UNREADABLE = "[The image {path} is missing, damaged or in an unknown format. Say so if it matters.]"
+UNSEEN = "[You cannot see the image that was here, because {why}. It is kept at {path}. Say so.]"
+TEXT_ONLY = "you did not take it and no [model.vision] is set to describe it"
+UNDESCRIBED = "the model that describes images failed"
+
+
+class Sight:
+    def __init__(self, db: Database) -> None:
+        self.describer: Provider | None = None
+        self._db, self._pictures = db, Pictures()
+        self._failed: set[Version] = set()
+
+    async def show(self, path: str, sees: bool) -> Picture | str:
+        file = version(path)
+        key = "image:{}:{}:{}".format(*file) if file else ""
+        if not sees and (described := self._db.get(key)):
+            return str(described)
+        if not (file and (picture := await self._pictures.get(file))):
+            return UNREADABLE.format(path=path)
+        if sees:
+            return picture
+        if self.describer and file not in self._failed:
+            prompt = DESCRIBE.read_text(encoding="utf-8")
+            request = Request("", [Message("user", prompt, images=(path,))], "vision")
+            try:
+                reply = await self.describer.reply(request, None, patient=True)
+            except Fault:
+                self._failed.add(file)  # Or each later turn would wait for it again.
+            else:
+                described = Outside(f"a description of the image {path}", reply.text).labelled()
+                self._db.set(key, described)
+                return described
+        return UNSEEN.format(path=path, why=UNDESCRIBED if self.describer else TEXT_ONLY)
+
+    async def insist(self, path: str, sees: bool) -> Picture | str:
+        """For the describer, which is of no use without the picture."""
+        if not sees:
+            raise Fault("rejected", f"it did not take {path}")
+        return await self.show(path, sees)
