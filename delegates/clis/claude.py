@@ -1,0 +1,42 @@
+"""Anthropic's Claude Code."""
+
+from delegates.clis.adapter import Adapter, Event, Reading
+
+
+def arguments(session: str, network: bool) -> list[str]:
+    return [
+        *("-p", "--output-format", "stream-json", "--verbose"),
+        # `bypassPermissions` is refused to root. Reading is for attachments outside the tree.
+        *("--permission-mode", "acceptEdits", "--allowedTools", "Bash,Read"),
+        *("--permission-prompts", "none"),
+        # Otherwise it runs the hooks in the repository's settings unasked.
+        *("--setting-sources", "user"),
+        *(("--resume", session) if session else ()),
+    ]
+
+
+def read(reading: Reading, event: Event) -> None:
+    match event:
+        case {"type": "system", "subtype": "init", "session_id": str(session)}:
+            reading.session = session
+        case {"type": "system", "subtype": "api_retry"}:
+            reading.retrying(f"{event.get('error_status') or ''} {event.get('error')}".strip())
+        case {"type": "assistant"}:
+            reading.said("")
+        case {"type": "result", "is_error": bool(failed)}:  # Its subtype says success regardless.
+            text = event.get("result") or ""
+            reading.finished = not failed
+            reading.text, reading.error = ("", text) if failed else (text or reading.text, "")
+            counts = (event.get("usage") or {}).items()
+            reading.usage.tokens += sum(n for name, n in counts if name.endswith("put_tokens"))
+            reading.usage.dollars = event.get("total_cost_usd") or reading.usage.dollars
+
+
+ADAPTER = Adapter(
+    arguments,
+    read,
+    lambda session: ["--resume", session],
+    state=(".claude", ".claude.json"),
+    moved_by="CLAUDE_CONFIG_DIR",
+    guarded=("settings.json", "CLAUDE.md", "hooks", "plugins", "skills", "commands", "local"),
+)

@@ -1,0 +1,135 @@
+"""A repository that jobs may work on, and a first guess at how to build and check it."""
+
+import json
+import re
+import sys
+import sysconfig
+from pathlib import Path
+
+from msgspec import Struct
+
+from delegates.git import Git, GitError
+from harness.host.errors import Problem
+from harness.host.language import Text
+
+NOT_A_REPOSITORY = Text(
+    "{path} is not a git checkout. Run `git init` there and commit once, or check the path.",
+    "{path} 不是 git 工作目录。请在那里运行 `git init` 并提交一次，或检查路径。",
+)
+NO_BRANCH = Text(
+    "{path} is not on a branch that has a commit. Check one out, or commit once.",
+    "{path} 当前不在有提交的分支上。请先切换到一个分支，或提交一次。",
+)
+SOURCE = Path(__file__).resolve().parent.parent
+"""The folder that this program runs from."""
+
+
+class Project(Struct, frozen=True, omit_defaults=True):
+    path: str
+    """The owner's checkout."""
+    branch: str = "main"
+    """Jobs start from this branch and merge into it."""
+    cli: str = ""
+    """The coding CLI to try first."""
+    critic: str = ""
+    """A second CLI that reviews each diff."""
+    setup: str = ""
+    """Installs dependencies in a job's worktree: sandboxed, with network."""
+    check: str = ""
+    """Runs the tests, sandboxed. Exit code 0 verifies a job."""
+    lint: str = ""
+    """Run beside `check` when a branch is reviewed."""
+    deploy: str = ""
+    """Run in the checkout after a merge, with no sandbox."""
+    health: str = ""
+    """Tried in the checkout after `deploy` until it passes. If it never does, the merge is reverted."""
+    copy: tuple[str, ...] = ()
+    """Ignored files to copy into each worktree, such as `.env`."""
+    network: bool = False
+    """Whether the checks, and Codex's commands, may use the network."""
+    push: bool = False
+    """Push the branch after a good merge."""
+    bridge: bool = False
+    """The owner may start jobs on it from QQ."""
+    itself: bool = False
+    """It is this hub, and `deploy` restarts it: the new version is tried before it takes messages."""
+
+    @property
+    def root(self) -> Path:
+        return Path(self.path).expanduser()
+
+
+def propose(path: Path) -> Project:
+    """A project for the checkout at or around `path`. Nothing in it is run."""
+    try:
+        root = Path(Git(path)("rev-parse", "--show-toplevel")).resolve()
+    except GitError as error:
+        raise Problem(f"{NOT_A_REPOSITORY(path=path)} ({error})") from None
+    git = Git(root)
+    if not (branch := git("branch", "--show-current")) or not git.commit_of("HEAD"):
+        raise Problem(NO_BRANCH(path=root))
+    setup, check, lint = _commands(root)
+    ignored = git.names("ls-files", "-z", "-oi", "--exclude-standard", "--directory", "--", ".env*")
+    return Project(
+        str(root),
+        branch,
+        setup=setup,
+        check=check,
+        lint=lint,
+        deploy="pa service restart" if root == SOURCE else "",
+        copy=tuple(name for name in ignored if name in (".env", ".env.local", ".env.test")),
+        itself=root == SOURCE,
+    )
+
+
+def create(path: Path) -> Project:
+    """A new, empty repository."""
+    path.mkdir(parents=True, exist_ok=True)
+    git = Git(path)
+    git("init", "-q", "-b", "main")
+    git("commit", "-q", "--allow-empty", "-m", "Start the project")
+    return Project(str(path))
+
+
+def _commands(root: Path) -> tuple[str, str, str]:
+    """The setup, check and lint commands that the files of a repository suggest."""
+
+    def text(name: str) -> str:
+        file = root / name
+        return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+
+    def has(*names: str) -> bool:
+        return any((root / name).exists() for name in names)
+
+    setup = check = lint = ""
+    python = "python3" if Path(sys.executable).with_name("python3").exists() else "python"
+    if has("package.json"):
+        locks = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun"}
+        tool = next((tool for lock, tool in locks.items() if has(lock)), "npm")
+        try:
+            scripts = dict(json.loads(text("package.json"))["scripts"])
+        except (ValueError, KeyError, TypeError):
+            scripts = {}
+        if "no test specified" in str(scripts.get("test")):  # What `npm init` writes.
+            del scripts["test"]
+        setup = f"{tool} install"
+        check = next((f"{tool} run {name}" for name in ("test", "build") if name in scripts), "")
+        lint = f"{tool} run lint" if "lint" in scripts else ""
+    elif has("Cargo.toml"):
+        setup, check, lint = "cargo fetch", "cargo test --offline", "cargo clippy --offline"
+    elif has("go.mod"):
+        setup, check, lint = "go mod download", "go test ./...", "go vet ./..."
+    elif has("uv.lock"):
+        setup, check = "uv sync --all-extras && uv pip install pytest", "uv run --no-sync pytest"
+    elif has("pyproject.toml", "setup.py", "requirements.txt"):
+        wanted = "-r requirements.txt" if has("requirements.txt") else "-e ."
+        inner = Path(sysconfig.get_path("scripts", "venv", {"base": ".venv"}), "python")
+        setup = f"{python} -m venv .venv && {inner} -m pip install pytest {wanted}"
+        check = f"{inner} -m pytest"
+    elif any(root.glob("test*.py")):
+        check = f"{python} -m unittest"
+    if "pytest" in check and not (has("tests", "test") or any(root.glob("*test*.py"))):
+        check = ""
+    if not check and re.search(r"^test\s*:", text("Makefile"), re.MULTILINE):
+        check = "make test"
+    return setup, check, lint
