@@ -1,0 +1,3 @@
+from qqbot.cli import main
+
+main(prog_name="qqbot")

@@ -1,0 +1,73 @@
+"""The groups that the bot serves, and how each is set."""
+
+import re
+import time
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from harness.host.errors import Problem
+from harness.host.language import Text
+from harness.host.runtime import Runtime
+
+Mode = Literal["assistant", "banter"]
+
+PRIVATE = "private"
+"""Stands for the owner's private chat wherever a group's id is expected."""
+PROMPTS = Path(__file__).with_name("prompts")
+
+NOT_NUMBER = Text("must be named by the group's number.", "应以群号命名。")
+NOT_SERVED = Text(
+    "The bot does not serve the group {group}. It serves: {known}.",
+    "机器人不服务群 {group}。它服务的群有：{known}。",
+)
+
+
+class GroupConfig(Struct, frozen=True):
+    mode: Mode = "assistant"
+    """`assistant` answers when it is addressed. `banter` also joins in by itself."""
+
+
+def prompt(name: str) -> str:
+    return (PROMPTS / f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+class Groups:
+    def __init__(self, runtime: Runtime) -> None:
+        self.listed = runtime.config.section("groups", dict[str, GroupConfig])
+        self.names: dict[str, str] = {}
+        self._db, self._personas = runtime.db, runtime.home / "personas"
+        for group in self.listed:
+            if not re.fullmatch("[0-9]+", group):
+                raise runtime.config.problem(f"groups.{group}", NOT_NUMBER())
+
+    def check(self, group: str) -> str:
+        if group not in self.listed:
+            raise Problem(NOT_SERVED(group=group, known=", ".join(self.listed)))
+        return group
+
+    def mode(self, group: str) -> Mode:
+        """What was chosen in the chat holds until the config is changed."""
+        configured = self.listed.get(group, GroupConfig()).mode
+        mode: Mode = self._db.get(f"mode:{group}", {}).get(configured, configured)
+        return mode
+
+    def switch(self, group: str, mode: Mode) -> None:
+        self._db.set(f"mode:{group}", {self.listed[group].mode: mode})
+
+    def muted(self, group: str) -> bool:
+        return bool(self._db.get(f"muted:{group}", 0) > time.time())
+
+    def mute(self, group: str, seconds: float) -> None:
+        self._db.set(f"muted:{group}", time.time() + seconds)
+
+    def persona(self, group: str) -> str:
+        for path in (self._personas / f"{group}.md", self._personas / "default.md"):
+            if path.exists():
+                return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        return prompt("persona")
+
+    def describe(self, group: str) -> str:
+        facts = (self.names.get(group), self.mode(group), self.muted(group) and "muted")
+        return ", ".join(fact for fact in facts if fact)

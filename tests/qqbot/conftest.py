@@ -1,0 +1,1 @@
+from tests.qq import *  # noqa: F403
