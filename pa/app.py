@@ -20,7 +20,7 @@ CAPABILITIES: dict[str, tuple[str, ...]] = {
     "pa.memory.capability": (),
     "pa.coding.capability": ("pa.files", "pa.memory.capability"),
     "pa.notion.capability": ("pa.memory.capability", "pa.coding.capability"),
-    "pa.qq.capability": ("pa.coding.capability",),
+    "pa.qq.capability": ("pa.coding.capability", "pa.files"),
     "pa.browser.capability": ("pa.files", "pa.vault"),
     "pa.mail.capability": ("pa.files",),
     "pa.web.capability": ("pa.files",),
