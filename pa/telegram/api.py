@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import warnings
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from datetime import timedelta
 from http import HTTPStatus
 from typing import Any
@@ -38,6 +38,7 @@ SILENCE = 20
 SLOWEST_UPLOAD = 20_000
 """Bytes a second."""
 
+PRIVATE = "This bot is private."
 BAD_TOKEN = Text(
     "Telegram refused telegram.token. Copy it again from @BotFather.",
     "Telegram 拒绝了 telegram.token。请从 @BotFather 重新复制。",
@@ -124,6 +125,16 @@ class Api:
         except TelegramError as error:
             raise explain(error) from None
         return f"@{name}"
+
+
+async def attempt(call: Awaitable[object]) -> bool:
+    """Make a call that is not worth a second try. False if it failed."""
+    try:
+        await call
+    except TelegramError as error:
+        log.info("a call failed: %s", error)
+        return False
+    return True
 
 
 def explain(error: TelegramError) -> Problem:

@@ -12,8 +12,7 @@ from harness.agent.messages import OWNER, whole
 from harness.agent.turn import Turn
 from pa.hub import Hub
 from pa.telegram.api import Api, flood_wait
-from pa.telegram.rendering import render, split
-from pa.telegram.sender import entities
+from pa.telegram.rendering import Piece, render, split
 
 FIRST, PACE = 0.25, 0.6
 """Seconds before the first sign, which a quick turn never costs, and between later ones."""
@@ -62,14 +61,11 @@ class Drafts:
             fresh = text == shown and time.monotonic() < renew_at
             if fresh or self._hub.chat.outbox("telegram").backlog():
                 continue
-            shown, renew_at = text, time.monotonic() + RENEW
             try:
-                if pieces := split(render(text)):
+                if drafting and (text or shown):  # An empty draft takes back what is void.
+                    *_, last = split(render(text)) or [Piece("", [])]
                     await bot.send_message_draft(
-                        draft_id=turn.id,
-                        text=pieces[-1].text,
-                        entities=entities(pieces[-1]),
-                        **where,
+                        draft_id=turn.id, text=last.text, entities=last.styles, **where
                     )
                 else:
                     await bot.send_chat_action(action="typing", **where)
@@ -77,3 +73,4 @@ class Drafts:
                 drafting = False
             except TelegramError as error:
                 pause = flood_wait(error) or RENEW
+            shown, renew_at = text, time.monotonic() + RENEW

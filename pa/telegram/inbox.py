@@ -3,14 +3,14 @@
 import asyncio
 import itertools
 import logging
+import sqlite3
 import time
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
 from telegram import BotCommandScopeChat
-from telegram.error import TelegramError
 
 from harness.agent.conversations import CRASHES
 from harness.host.errors import Problem, describe
@@ -19,9 +19,8 @@ from pa.answers import SET_ASIDE
 from pa.chat import Said
 from pa.hub import Hub
 from pa.markdown import fenced, plain
-from pa.telegram.api import Api, conversation_of
+from pa.telegram.api import PRIVATE, Api, attempt, conversation_of
 from pa.telegram.ledger import Json, Ledger, Stored
-from pa.telegram.pairing import PRIVATE
 from pa.telegram.reading import Reader, own_words, with_files, words
 from pa.telegram.sender import Sender
 
@@ -32,6 +31,7 @@ GATHER = 1.0
 LONG_TEXT = 3900
 GRACE, PATIENCE = 0.1, 5.0
 """Seconds that a command or tap waits for what came before it, and a message for a command."""
+PLACE = ("message_id", "message_thread_id", "is_topic_message")
 
 FAILED = Text("I could not read that message: {why}", "我没能读取这条消息：{why}")
 NOT_DELETED = Text(
@@ -64,36 +64,39 @@ class Inbox:
         self._dispatch()
         async for batch in self._api.batches(hub.chat.post):
             for update in batch:
-                self._accept(update)
+                with self._reporting(hub.chat.home):
+                    self._accept(update)
             self._dispatch()  # The work starts while the disk catches up.
             if batch:
                 await hub.db.sync()
 
     def _accept(self, update: Json) -> None:
-        hub, bot, ledger = self._hub, self._api.bot, self._ledger
-        message, tap = _message(update), update.get("callback_query")
-        user = (tap or message).get("from")
+        message, key = _message(update), self._ledger.key(update["update_id"])
+        user = update.get("callback_query", message).get("from")
         if not user or message.get("chat", {}).get("type") != "private":
-            return None
+            return
         if user["id"] != self._api.owner:
-            if "message" in update and ledger.is_new_stranger(user["id"]):
+            if "message" in update and self._ledger.is_new_stranger(user["id"]):
                 log.info("a stranger wrote: user %d", user["id"])
-                hub.tasks.spawn(_attempt(bot.send_message(user["id"], PRIVATE.en)))
-            return None
-        if ledger.knows(key := ledger.key(update["update_id"])):
-            return None
-        self._follow_language(user.get("language_code"))
-        if tap:
-            return ledger.store(key, update)
-        said = Said(self._key(message), conversation_of(message), own_words(message))
-        if said.text and hub.chat.intercept(said.key, said.conversation, said.text):
-            hub.tasks.spawn(self._delete(message))
-            return ledger.store(key, None)
-        with hub.db.transaction():
-            changed = ledger.changed(message["message_id"], words(message))
-            # Telegram also reports edits that change nothing, and an edit must not rerun a command.
-            wanted = "message" in update or (changed and not hub.chat.is_command(said))
-            return ledger.store(key, update if wanted else None)
+                self._hub.tasks.spawn(attempt(self._api.bot.send_message(user["id"], PRIVATE)))
+        elif not self._ledger.knows(key):
+            self._follow_language(user.get("language_code"))
+            with self._hub.db.transaction():
+                self._ledger.store(
+                    key, update if "callback_query" in update else self._sift(update)
+                )
+
+    def _sift(self, update: Json) -> Json | None:
+        """What is to be stored of a message from the owner."""
+        chat, message = self._hub.chat, _message(update)
+        said = Said(self._key(update), conversation_of(message), own_words(message))
+        edited = "edited_message" in update
+        if not self._ledger.changed(message["message_id"], words(message)) and edited:
+            return None  # Telegram also reports edits that change nothing visible.
+        if said.text and chat.intercept(said.key, said.conversation, said.text):
+            self._ledger.changed(message["message_id"], "")  # Not even its checksum is kept.
+            return {"delete": True, "message": {name: message.get(name) for name in PLACE}}
+        return None if edited and chat.is_command(said) else update
 
     def _dispatch(self) -> None:
         for stored in self._ledger.waiting():
@@ -102,7 +105,7 @@ class Inbox:
             self._busy.add(stored.key)
             message = _message(stored.update)
             said = Said("", conversation_of(message), own_words(message))
-            urgent = "callback_query" in stored.update or (
+            urgent = bool(stored.update.keys() & {"callback_query", "delete"}) or (
                 self._hub.chat.is_command(said) and not with_files([message])
             )
             # On its last try a message goes alone, so that it takes no other down with it.
@@ -110,7 +113,7 @@ class Inbox:
             jobs = self._jobs.setdefault(said.conversation, [])
             if alone or not jobs or jobs[-1].closed:
                 job = _Job(urgent, closed=alone)
-                job.task = self._hub.tasks.spawn(self._work(job, jobs.copy()))
+                job.task = self._hub.tasks.spawn(self._work(job, jobs.copy(), said.conversation))
                 job.task.add_done_callback(partial(self._forget, job, jobs))
                 jobs.append(job)
             jobs[-1].updates.append(stored)
@@ -121,7 +124,7 @@ class Inbox:
         jobs.remove(job)
         self._busy.difference_update(stored.key for stored in job.updates)
 
-    async def _work(self, job: _Job, earlier: list[_Job]) -> None:
+    async def _work(self, job: _Job, earlier: list[_Job], conversation: str) -> None:
         if job.urgent:
             await _outlast(earlier, GRACE)
         else:
@@ -130,54 +133,70 @@ class Inbox:
             while (rest := job.due - time.monotonic()) > 0:
                 await asyncio.sleep(rest)
         job.closed = True
-        first = job.updates[0]
-        tell = partial(self._hub.chat.send, conversation_of(_message(first.update)))
         self._ledger.count_try(job.updates)
         try:
-            if first.tries >= CRASHES:
-                log.error("set aside: %s", first.update)
-                tell(f"{SET_ASIDE()}\n{fenced(words(_message(first.update))[:300])}")
-            elif tap := first.update.get("callback_query"):
-                await self._tap(tap)
-            else:
-                await self._hand_over([_message(stored.update) for stored in job.updates])
+            with self._reporting(conversation):
+                await self._deal_with(job.updates, conversation)
         except asyncio.CancelledError:
             self._ledger.count_try(job.updates, -1)  # A clean stop is no crash.
             raise
-        except Exception as error:
-            log.exception("an update failed")
-            tell(plain(FAILED(why=describe(error))))
         self._ledger.finish(job.updates)
 
-    async def _hand_over(self, messages: list[Json]) -> None:
-        """All downloads come first, so that a comment and the file that it is about share a turn."""
-        groups = itertools.groupby(messages, lambda one: one.get("media_group_id") or id(one))
-        albums = [list(album) for _, album in groups]
-        for said in [await self._reader.read(self._key(album[-1]), album) for album in albums]:
-            if said.text or said.note or said.outside:  # A pin or a new topic has none.
-                await self._hub.chat.receive(said)
+    async def _deal_with(self, updates: list[Stored], conversation: str) -> None:
+        chat, first = self._hub.chat, updates[0].update
+        if updates[0].tries >= CRASHES:
+            self._ledger.set_aside(updates[0])
+            chat.send(conversation, f"{SET_ASIDE()}\n{fenced(words(_message(first))[:300])}")
+        elif "callback_query" in first:
+            await self._tap(first["callback_query"], conversation)
+        elif "delete" in first:
+            number = first["message"]["message_id"]
+            if not await attempt(self._api.bot.delete_message(self._api.owner, number)):
+                chat.send(conversation, NOT_DELETED())
+        else:
+            await self._hand_over([stored.update for stored in updates], conversation)
 
-    async def _tap(self, tap: Json) -> None:
-        card, answer = tap["message"], partial(self._api.bot.answer_callback_query, tap["id"])
+    async def _hand_over(self, updates: list[Json], conversation: str) -> None:
+        """All downloads come first, so that a comment and the file it is about share a turn."""
+        heard = []
+        for _, group in itertools.groupby(updates, _album):
+            *_, last = album = list(group)
+            messages, edited = [_message(update) for update in album], "edited_message" in last
+            with self._reporting(conversation):
+                heard.append(await self._reader.read(self._key(last), messages, edited))
+        for said in heard:
+            if said.text or said.note or said.outside:  # A pin or a new topic has none.
+                with self._reporting(conversation):
+                    await self._hub.chat.receive(said)
+
+    @contextmanager
+    def _reporting(self, conversation: str) -> Iterator[None]:
+        """One bad update must not hold up the others."""
         try:
-            outcome = await self._hub.chat.tap(conversation_of(card), tap.get("data", ""))
+            yield
+        except sqlite3.OperationalError:
+            raise  # The disk is at fault, so the update is kept for another try.
+        except Exception as error:
+            log.exception("an update failed")
+            self._hub.chat.send(conversation, plain(FAILED(why=describe(error))))
+
+    async def _tap(self, tap: Json, conversation: str) -> None:
+        answer = partial(self._api.bot.answer_callback_query, tap["id"])
+        try:
+            outcome = await self._hub.chat.tap(conversation, tap.get("data", ""))
         except Problem as problem:
             why = self._hub.secrets.scrub(str(problem))
-            if not await _attempt(answer(why[:200], show_alert=True)):
-                self._hub.chat.send(conversation_of(card), plain(why))
+            if not await attempt(answer(why[:200], show_alert=True)):
+                self._hub.chat.send(conversation, plain(why))
             return
         if outcome:
             await self._hub.db.sync()
-            await self._sender.change(card, outcome)
-        await _attempt(answer())
+            await self._sender.change(tap["message"], outcome)
+        await attempt(answer())
 
-    async def _delete(self, message: Json) -> None:
-        if not await _attempt(self._api.bot.delete_message(self._api.owner, message["message_id"])):
-            self._hub.chat.send(conversation_of(message), NOT_DELETED())
-
-    def _key(self, message: Json) -> str:
-        key = self._ledger.key(message["message_id"])
-        return f"{key}:{message['edit_date']}" if "edit_date" in message else key
+    def _key(self, update: Json) -> str:
+        key = self._ledger.key(_message(update)["message_id"])
+        return key if "message" in update else f"{key}:{update['update_id']}"
 
     def _follow_language(self, code: str | None) -> None:
         language: Language = "zh" if code and code.startswith("zh") else "en"
@@ -189,7 +208,7 @@ class Inbox:
     async def _publish_commands(self) -> None:
         await asyncio.sleep(1)  # A message that was waiting goes first.
         menu = [(name, one.about()[:256]) for name, one in self._hub.chat.commands.items()]
-        await _attempt(self._api.bot.set_my_commands(menu, BotCommandScopeChat(self._api.owner)))
+        await attempt(self._api.bot.set_my_commands(menu, BotCommandScopeChat(self._api.owner)))
 
 
 def _message(update: Json) -> Json:
@@ -198,14 +217,11 @@ def _message(update: Json) -> Json:
     return holder.get("message") or holder.get("edited_message") or {}
 
 
+def _album(update: Json) -> object:
+    """The same for the items of an album, and different for all else."""
+    return update.get("message", {}).get("media_group_id") or update["update_id"]
+
+
 async def _outlast(jobs: list[_Job], seconds: float | None) -> None:
     if running := [job.task for job in jobs if not job.task.done()]:
         await asyncio.wait(running, timeout=seconds)
-
-
-async def _attempt(call: Awaitable[object]) -> bool:
-    """For a call that is not worth a second try."""
-    with suppress(TelegramError):
-        await call
-        return True
-    return False

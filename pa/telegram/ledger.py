@@ -65,6 +65,9 @@ class Ledger:
             for one in updates:
                 self._db.run("UPDATE telegram_updates SET body = NULL WHERE key = ?", one.key)
 
+    def set_aside(self, stored: Stored) -> None:
+        self._db.set(f"set aside:{stored.key}", stored.update)
+
     def changed(self, message_id: int, text: str) -> bool:
         """Note what a message of the owner's says. False if it said the same before."""
         sql = """INSERT INTO telegram_messages (key, checksum) VALUES (?1, ?2)

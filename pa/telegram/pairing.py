@@ -5,13 +5,11 @@ import secrets
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from contextlib import aclosing, suppress
-
-from telegram.error import TelegramError
+from contextlib import aclosing
 
 from harness.host.config import Config
 from harness.host.language import Text
-from pa.telegram.api import Api
+from pa.telegram.api import PRIVATE, Api, attempt
 
 ALPHABET = "23456789ABCDEFGHJKMNPQRSTUVWXYZ"
 """No two look alike."""
@@ -22,7 +20,6 @@ INVITE = Text(
     "To pair Telegram, send this code to @{bot}: {code}\nOr open https://t.me/{bot}?start={code}",
     "要配对 Telegram，请把这个配对码发给 @{bot}：{code}\n或打开 https://t.me/{bot}?start={code}",
 )
-PRIVATE = Text("This bot is private.", "这是私人机器人。")
 PAIRED = Text(
     "Paired. I now answer to you alone. Say something, or see /help.",
     "配对成功，我现在只听你的。说点什么吧，或者看看 /help。",
@@ -50,14 +47,12 @@ async def pair(api: Api, config: Config, show: Callable[[str], object]) -> None:
                     config.save({"telegram.owner_id": user})
                     api.owner = user
                     show(SAVED(id=user))
-                    with suppress(TelegramError):
-                        # What came after the code stays unconfirmed, for the channel to take.
-                        await api.poll(update["update_id"] + 1, 0)
-                        await api.bot.send_message(user, PAIRED())
+                    # What came after the code stays unconfirmed, for the channel to take.
+                    await attempt(api.poll(update["update_id"] + 1, 0))
+                    await attempt(api.bot.send_message(user, PAIRED()))
                     return
-                if guesses[user] == 1 and message.get("text") != "/start":
-                    with suppress(TelegramError):
-                        await api.bot.send_message(user, PRIVATE())
+                if guesses[user] == 1:
+                    await attempt(api.bot.send_message(user, PRIVATE))
 
 
 def _typed(text: str) -> str:

@@ -45,14 +45,14 @@ class Reader:
     def __init__(self, hub: Hub, api: Api, ledger: Ledger) -> None:
         self._hub, self._bot, self._ledger = hub, api.bot, ledger
 
-    async def read(self, key: str, messages: list[Json]) -> Said:
+    async def read(self, key: str, messages: list[Json], edited: bool) -> Said:
         """One message, or the items of an album. Only an attachment makes it wait."""
         first = messages[0]
-        said = Said(key, conversation_of(first), at=first.get("edit_date", first["date"]))
+        said = Said(key, conversation_of(first), at=first.get("edit_date") or first["date"])
         said = self._quote(said, first)
         for message in messages:
             said = _content(said, message)
-        if "edit_date" in first:
+        if edited:
             return _noted(said, "[The owner edited an earlier message, which now reads:]")
         if wanted := with_files(messages):
             saved = await asyncio.gather(*map(self._fetch, wanted))

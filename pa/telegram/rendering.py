@@ -1,9 +1,13 @@
 """Markdown as Telegram's text and entities, in pieces that fit a message."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from telegramify_markdown import convert
+from pyromark import Options, events_with_range
+from telegram import MessageEntity
+from telegramify_markdown import RenderConfig
+from telegramify_markdown.converter import EventWalker
 
 from pa.telegram.ledger import Json
 
@@ -11,6 +15,14 @@ TEXT_LIMIT, CAPTION_LIMIT = 4096, 1024
 ENTITY_LIMIT, ADDRESS_LIMIT = 100, 6000
 BREAKS = ("\n\n", "\n", "。", ". ", "！", "？", "；", "，", " ")
 """Where to cut, best first."""
+SYNTAX = Options.ENABLE_TABLES | Options.ENABLE_STRIKETHROUGH | Options.ENABLE_TASKLISTS
+GLUE = "\ufdd0"
+"""A noncharacter. Markdown sees no bold in `**注意：**这` unless a letter stands inside the stars."""
+
+STYLE = RenderConfig.isolated()
+STYLE.cite_expandable = False
+vars(STYLE.markdown_symbol).update({f"heading_level_{level}": "" for level in range(1, 7)})
+STYLE.markdown_symbol.unordered_list_item = "•"
 
 
 class Piece(NamedTuple):
@@ -22,6 +34,11 @@ class Piece(NamedTuple):
     def size(self) -> int:
         return len(self.text.encode("utf-16-le")) // 2
 
+    @property
+    def styles(self) -> tuple[MessageEntity, ...] | None:
+        """The entities as the bot's library wants them."""
+        return MessageEntity.de_list(self.entities) or None
+
     def then(self, other: "Piece") -> "Piece":
         """Both, as two paragraphs."""
         if not (self.text and other.text):
@@ -32,11 +49,57 @@ class Piece(NamedTuple):
 
 
 def render(markdown: str) -> Piece:
-    text, entities = convert(markdown, latex_escape=False)
+    """The library's `convert` is not used: it drops HTML, and takes `$`, `||` and `\\(` for markup,
+    even in code. A card must show exactly the command that will run.
+    """
+    source = markdown.replace(GLUE, "\ufffd")
+    source = re.sub(r"\*\*(?![\s*])([^*\n]*[^\s*\\])\*\*", rf"**{GLUE}\1{GLUE}**", source)
+    text, entities, _ = EventWalker(STYLE, source).walk(tuple(_events(source)))
     if not text.strip():
         return Piece(markdown.strip(), [])
-    usable = [e.to_dict() for e in entities if re.fullmatch(r"https?://\S+", e.url or "http://_")]
+    usable = [e.to_dict() for e in entities if e.url is None or re.match(r"https?://\S+$", e.url)]
     return Piece(text, usable)
+
+
+def _events(source: str) -> Iterator[tuple[Any, Any]]:
+    """The parser's events, with what only looks like markup turned back into text."""
+    raw, endings, in_table = source.encode(), [], False
+    event: Any
+    for event, span in events_with_range(source, options=SYNTAX):
+        match event:
+            case {"Start": tag}:
+                mark = _false_mark(tag, raw, span["start"], span["end"])
+                endings.append([{"Text": mark}] if mark else [])
+                if mark:
+                    event = {"Text": mark}
+                elif isinstance(tag, dict) and (link := tag.get("Link") or tag.get("Image")):
+                    link["dest_url"] = address = link["dest_url"].replace(GLUE, "")
+                    if in_table:  # A table is a block of code, where no link can be.
+                        endings[-1] = [{"End": "Link"}, {"Text": f" ({address})"}]
+                elif tag == "HtmlBlock":
+                    event, endings[-1] = {"Start": "Paragraph"}, [{"End": "Paragraph"}]
+                in_table = in_table or tag == "TableHead"
+            case {"End": tag}:
+                in_table = in_table and tag != "Table"
+                yield from ((ending, span) for ending in endings.pop() or [event])
+                continue
+            case {"InlineHtml": "<br>" | "<br/>" | "<br />"}:
+                event = "SoftBreak"
+            case {"Text": text} | {"Html": text} | {"InlineHtml": text}:
+                event = {"Text": text.replace(GLUE, "")}
+            case {"Code": text}:
+                event = {"Code": text.replace(GLUE, "")}
+        yield event, span
+
+
+def _false_mark(tag: object, raw: bytes, start: int, end: int) -> str:
+    """The characters that open and close a style, where they mean none: 5~9, __init__, 2*3*4."""
+    if tag == "Strikethrough" and not raw.startswith(b"~~", start):
+        return "~"
+    if tag == "Strong" and raw.startswith(b"__", start):
+        return "__"
+    inside_word = raw[start - 1 : start].isalnum() and raw[end : end + 1].isalnum()
+    return "*" if tag == "Emphasis" and inside_word else ""
 
 
 def split(whole: Piece) -> list[Piece]:

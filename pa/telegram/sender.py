@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from contextlib import suppress
+import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,8 @@ from telegram import (
     InputMediaDocument,
     InputMediaPhoto,
     Message,
-    MessageEntity,
 )
-from telegram.error import BadRequest, TelegramError
+from telegram.error import BadRequest, NetworkError, TelegramError
 
 from harness.host import paths
 from harness.host.errors import Problem, describe
@@ -25,13 +24,14 @@ from harness.host.language import Text
 from harness.host.outbox import Later, Parcel, Undeliverable
 from pa.chat import Post
 from pa.hub import Hub
-from pa.telegram.api import Api, conversation_of, explain, flood_wait, is_shut_out
+from pa.telegram.api import Api, attempt, conversation_of, explain, flood_wait, is_shut_out
 from pa.telegram.ledger import Json, Ledger
 from pa.telegram.rendering import CAPTION_LIMIT, TEXT_LIMIT, Piece, render, split
 
 log = logging.getLogger(__name__)
 
 UPLOAD_LIMIT, PHOTO_LIMIT = 50 << 20, 10 << 20
+UPLOAD_TRIES = 4
 PHOTOS = (".png", ".jpg", ".jpeg", ".webp")
 PROGRESS = "telegram.progress"
 NO_PREVIEW: Json = {"disable_web_page_preview": True}
@@ -39,7 +39,7 @@ NO_PREVIEW: Json = {"disable_web_page_preview": True}
 
 NOT_SENT = Text("I could not send {path}: {why}", "没能发送 {path}：{why}")
 TOO_LARGE = Text("Telegram takes at most 50 MB.", "Telegram 最多只接受 50 MB。")
-REFUSED = Text("Telegram refused a message of mine: {why}", "Telegram 拒收了我的一条消息：{why}")
+REFUSED = Text("A message of mine could not be sent: {why}", "我有一条消息发不出去：{why}")
 
 
 class Part(NamedTuple):
@@ -54,6 +54,7 @@ class Sender:
     def __init__(self, hub: Hub, api: Api, ledger: Ledger) -> None:
         self._hub, self._api, self._bot, self._ledger = hub, api, api.bot, ledger
         self._editing = asyncio.Lock()
+        self._strikes = 0
 
     async def run(self) -> None:
         await self._hub.chat.outbox("telegram").deliver(self._deliver)
@@ -72,10 +73,8 @@ class Sender:
         if changed:
             return
         self._hub.chat.send(conversation_of(card), outcome)
-        with suppress(TelegramError):
-            await self._bot.edit_message_reply_markup(**where)
-            if isinstance(outcome, Post):
-                await self._bot.delete_message(**where)
+        if isinstance(outcome, str) or not await attempt(self._bot.delete_message(**where)):
+            await attempt(self._bot.edit_message_reply_markup(**where))
 
     async def _close(self, where: Json, card: Json, outcome: str) -> bool:
         is_text, ending = "text" in card, render(outcome)
@@ -109,23 +108,29 @@ class Sender:
         return True
 
     async def _deliver(self, parcel: Parcel[Post]) -> None:
-        db, post = self._hub.db, parcel.item
+        try:
+            await self._send_rest(parcel.id, parcel.item)
+        except sqlite3.OperationalError:
+            raise
+        except Exception as error:
+            if isinstance(error, TelegramError) and not _is_refusal(error):
+                seconds = flood_wait(error)
+                raise (Later(seconds) if seconds else explain(error)) from None
+            why = self._hub.secrets.scrub(describe(error))
+            await attempt(self._bot.send_message(self._api.owner, REFUSED(why=why[:500])))
+            raise Undeliverable(why) from None
+
+    async def _send_rest(self, number: int, post: Post) -> None:
+        """Go on from the part where an earlier try ended."""
+        db = self._hub.db
         last, sent = db.get(PROGRESS, (0, 0))
-        sent = sent if last == parcel.id else 0
+        sent = sent if last == number else 0
         for count, part in enumerate(_parts(post)[sent:], sent + 1):
-            try:
-                message = await self._send(post, part)
-            except TelegramError as error:
-                if seconds := flood_wait(error):
-                    raise Later(seconds) from None
-                if not _is_refusal(error):
-                    raise explain(error) from None
-                with suppress(TelegramError):
-                    await self._bot.send_message(self._api.owner, REFUSED(why=error.message))
-                raise Undeliverable(error.message) from None
+            message = await self._send(post, part)
+            self._strikes = 0
             with db.transaction():
                 self._ledger.sent(message.message_id, post.tag, post.marked)
-                db.set(PROGRESS, (parcel.id, count))
+                db.set(PROGRESS, (number, count))
 
     async def _send(self, post: Post, part: Part, as_photo: bool = True) -> Message:
         """Each time that Telegram refuses it, try a plainer form."""
@@ -151,15 +156,23 @@ class Sender:
             if part.path and as_photo:
                 return await self._send(post, part, as_photo=False)
             if part.piece.entities:
-                return await self._send(post, part._replace(piece=_bare(part.piece)), False)
+                return await self._send(
+                    post, part._replace(piece=Piece(part.piece.text, [])), False
+                )
             if not part.path:
                 raise
+        except NetworkError as error:
+            # Some proxies pass text and cut every upload, which must not hold up all later posts.
+            self._strikes += bool(part.path) and await attempt(self._bot.get_me())
+            if self._strikes < UPLOAD_TRIES or not part.path:
+                raise
+            why = error.message
         notice = Piece(self._hub.secrets.scrub(NOT_SENT(path=part.path, why=why)), [])
         return await self._send(post, part._replace(piece=part.piece.then(notice), path=""))
 
     async def _upload(self, path: str, attach: bool = False) -> InputFile:
         content = await asyncio.to_thread(self._read, Path(path))
-        return InputFile(content, Path(path).name, attach)
+        return InputFile(content, paths.safe_name(path), attach)
 
     def _read(self, path: Path) -> bytes:
         home = self._hub.home
@@ -190,20 +203,12 @@ def _parts(post: Post) -> list[Part]:
     return [*rest, last._replace(keyboard=InlineKeyboardMarkup(rows))]
 
 
-def entities(piece: Piece) -> tuple[MessageEntity, ...] | None:
-    return MessageEntity.de_list(piece.entities) or None
-
-
 def _text(piece: Piece) -> Json:
-    return {"text": piece.text, "entities": entities(piece), **NO_PREVIEW}
+    return {"text": piece.text, "entities": piece.styles, **NO_PREVIEW}
 
 
 def _caption(piece: Piece) -> Json:
-    return {"caption": piece.text or None, "caption_entities": entities(piece)}
-
-
-def _bare(piece: Piece) -> Piece:
-    return Piece(piece.text, [])
+    return {"caption": piece.text or None, "caption_entities": piece.styles}
 
 
 def _is_photo(file: InputFile) -> bool:

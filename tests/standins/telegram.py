@@ -7,6 +7,7 @@ against it, and leaving the `async with` fails on any difference.
 import asyncio
 import contextlib
 import functools
+import io
 import itertools
 import json
 import re
@@ -427,6 +428,14 @@ class TelegramStandin:
     def _notify(self):
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def png(width=40, height=30):
+    """A real picture to send."""
+    from PIL import Image
+
+    Image.new("RGB", (width, height), "teal").save(picture := io.BytesIO(), "PNG")
+    return picture.getvalue()
 
 
 def _given(**fields):
