@@ -266,7 +266,7 @@ class TelegramStandin:
             if fault == "hang":
                 await asyncio.Event().wait()
             result = await act(params) if method == "getUpdates" else act(params)
-            if described:
+            if described and method != "getUpdates":  # Updates are checked as they are queued.
                 self._check(result, described["returns"], f"answer to {method}")
             if fault == "lose":
                 request.transport.abort()

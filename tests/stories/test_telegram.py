@@ -73,7 +73,11 @@ async def test_a_message_sent_mid_turn_steers_it(pa, telegram, model):
 
 
 async def test_kills_at_random_moments_lose_no_message(pa, telegram, model):
-    model.respond = lambda seen: say(" ".join(re.findall(r"note-\d+\.", seen.text)))
+    def list_notes(seen):
+        asked = "\n".join(message.text for message in seen.messages if message.role == "user")
+        return say(" ".join(re.findall(r"^note-\d+\.$", asked, re.MULTILINE)))
+
+    model.respond = list_notes
     chance, notes = random.Random(2), []
     for _ in range(6):
         await pa.start()
