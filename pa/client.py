@@ -50,19 +50,30 @@ def call(name: str, /, **args: Any) -> Any:
 
 
 @contextlib.asynccontextmanager
-async def open_hub(home: Path, *, console: bool = False) -> AsyncIterator["Hub"]:
+async def open_hub(home: Path, *, daemon: bool = False) -> AsyncIterator["Hub"]:
     """Take the home and assemble its hub, not yet started. Raises `HomeTaken`."""
     with hold(home):
+        from delegates.trial import Trial
         from pa.app import assemble
 
         (home / control.ADDRESS_FILE).unlink(missing_ok=True)
+        trial = Trial(home)
+        trial.prepare()
         hub = assemble(home)
-        start_logging(home / "logs" / "pa.log", hub.secrets, console=console)
-        hub.service("control", partial(control.listen, home, hub.api, hub.tasks))
+        start_logging(home / "logs" / "pa.log", hub.secrets, console=daemon)
+        listen = partial(control.listen, home, hub.api, hub.tasks)
+        hub.service("control", listen)
         try:
+            if daemon and trial.pending:
+                # A version on trial serves only the command line, which checks its health.
+                listening = hub.tasks.spawn(listen())
+                await trial.wait()
+                listening.cancel()
+                await asyncio.wait([listening])
             yield hub
         finally:
             await hub.close()
+            trial.keep()
 
 
 @contextlib.asynccontextmanager

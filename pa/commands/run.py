@@ -18,7 +18,7 @@ def run() -> None:
 
 
 async def _run(home: Path) -> None:
-    async with open_hub(home, console=True) as hub:
+    async with open_hub(home, daemon=True) as hub:
         gc.freeze()  # What was imported stays, so the collector need not walk it again.
         await hub.serve()
 
