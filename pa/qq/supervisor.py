@@ -1,0 +1,43 @@
+"""Runs a bot on this machine as a process of its own, with none of the agent's secrets."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from harness.host import system
+from harness.host.errors import Problem
+from harness.host.language import Text
+
+STOPPED = Text("The QQ bot stopped: {why}", "QQ 机器人已停止：{why}")
+
+
+async def run_bot(home: str) -> None:
+    """Raises when the bot ends, so that it is started again."""
+    own = {name: value for name, value in os.environ.items() if name.startswith("QQBOT_")}
+    source = Path(__file__).parents[2]
+    # The pipe closes however this process ends, and the bot then stops by itself.
+    bot = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "qqbot", "run", "--attached"),
+        cwd=source,
+        env=system.environment(proxy=True) | own | {"QQBOT_HOME": home},
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+        **system.own_session(),
+    )
+    assert bot.stdin and bot.stderr
+    tail = b""
+    try:
+        while chunk := await bot.stderr.read(1 << 16):
+            tail = (tail + chunk)[-1000:]
+    finally:
+        bot.stdin.close()
+        try:
+            await asyncio.wait_for(bot.wait(), 10)
+        except TimeoutError:
+            with contextlib.suppress(ProcessLookupError):
+                bot.kill()
+    last = tail.decode(errors="replace").strip().rpartition("\n")[2]
+    raise Problem(STOPPED(why=last if bot.returncode == 1 else f"exit code {bot.returncode}"))
