@@ -41,9 +41,10 @@ async def pair(api: Api, config: Config, show: Callable[[str], object]) -> None:
                 message = update.get("message")
                 if not message or message["chat"]["type"] != "private":
                     continue
-                user = message["from"]["id"]
-                guesses[user] += 1
-                if guesses[user] <= GUESSES and _typed(message.get("text", "")) == code:
+                user, typed = message["from"]["id"], _typed(message.get("text", ""))
+                known = user in guesses
+                guesses[user] += len(typed) == len(code)
+                if typed == code and guesses[user] <= GUESSES:
                     config.save({"telegram.owner_id": user})
                     api.owner = user
                     show(SAVED(id=user))
@@ -51,7 +52,7 @@ async def pair(api: Api, config: Config, show: Callable[[str], object]) -> None:
                     await attempt(api.poll(update["update_id"] + 1, 0))
                     await attempt(api.bot.send_message(user, PAIRED()))
                     return
-                if guesses[user] == 1:
+                if not known:
                     await attempt(api.bot.send_message(user, PRIVATE))
 
 

@@ -144,6 +144,7 @@ def _attached(said: Said, message: Json, path: Path | None, workspace: Path, new
     kind = _attachment(message)[0].replace("_", " ")
     if not path:
         return _noted(said, f"[The {kind} could not be downloaded. The owner has been told why.]")
+    said = replace(said, files=(*said.files, str(path)))
     if path.suffix.lower() in IMAGES:
         said = replace(said, images=(*said.images, str(path)))
     elif kind == "voice" and new and not _origin(message):

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.standins.model import call, hang, say, status
+from tests.standins.model import call, hang, say
 from tests.standins.telegram import png
 from tests.support import eventually
 
@@ -110,16 +110,36 @@ async def test_a_message_that_keeps_crashing_it_is_set_aside(pa, telegram, model
     await telegram.expect("ok")
 
 
-async def test_a_card_waits_through_a_restart_and_runs_once(pa, telegram, model):
-    model.script(status(400, "No such model."), say("Back again."))
-    telegram.say("hi")
+async def test_a_card_waits_through_a_restart_and_its_action_runs_once(pa, telegram, model):
+    model.script(call("shell", command="echo ran>> log.txt", access="host"), say("Still here."))
+    telegram.say("write the log")
     await pa.start()
-    card = await telegram.expect(lambda message: message.buttons)
-    await pa.restart()
+    card = await telegram.expect(lambda message: "Once" in message.buttons)
+    telegram.say("are you there?")
+    await telegram.expect("Still here.")
+    await pa.stop()
+    assert not (pa.workspace / "log.txt").exists()
+
+    await pa.start()
     telegram.press(card, card.keyboard[0][0]["callback_data"])
-    await telegram.tap(card, "Try again")
-    await telegram.expect("Back again.")
-    assert not card.buttons and len(model.requests) == 2
+    await telegram.tap(card, "Once")
+    await telegram.expect("ok")
+    assert card.text.count("Approved once.") == 1 and not card.buttons
+    assert (pa.workspace / "log.txt").read_text().split() == ["ran"]
+
+
+async def test_an_effect_cut_by_a_kill_is_not_repeated(pa, telegram, model):
+    log = pa.workspace / "log.txt"
+    command = """python -c "import time; open('log.txt', 'a').write('ran '); time.sleep(2)\""""
+    model.script(call("shell", command=command))
+    telegram.say("write the log")
+    await pa.set(sandbox__enabled=False).start()
+    await telegram.tap(await telegram.expect(lambda message: message.buttons), "Once")
+    await eventually(lambda: log.exists() and log.read_text())
+    await pa.restart()
+    await telegram.expect("ok")
+    assert "unknown" in model.requests[-1].last and not model.refused
+    assert log.read_text() == "ran "
 
 
 async def test_the_code_in_the_terminal_pairs_the_owner_for_good(pa, telegram):

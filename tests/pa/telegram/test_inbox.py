@@ -78,6 +78,14 @@ async def test_a_webhook_is_removed_without_dropping_what_waits(start, telegram)
     await telegram.expect("ok")
 
 
+async def test_polls_sends_and_downloads_all_take_the_proxy(start, telegram, model):
+    """The stand-in is its own proxy here, and the only way to this address."""
+    telegram.send_document(b"data", "a.txt")
+    await start(telegram__base_url="http://telegram.invalid", telegram__proxy=telegram.url)
+    await telegram.expect("ok")
+    assert "inbox/a.txt" in model.requests[0].last
+
+
 async def test_a_rival_poller_is_reported_once(start, telegram):
     telegram.fail("getUpdates", 409, "Conflict: terminated by other getUpdates request", times=2)
     await start()

@@ -44,9 +44,10 @@ async def test_the_code_pairs_however_it_is_typed(code, telegram, tmp_path, type
 
 async def test_a_guesser_is_shut_out_and_the_owner_is_not(code, telegram, tmp_path):
     for guess in [*range(GUESSES), code]:
-        telegram.say(str(guess), user_id=99)
+        telegram.say(f"{guess:08}", user_id=99)
+        telegram.say("hello?")
     telegram.say(code, user_id=98, chat={"id": -5, "type": "group"})
     telegram.say(code)
     await telegram.expect("Paired")
     assert saved_owner(tmp_path) == telegram.owner_id
-    assert [message.chat for message in telegram.messages] == [99, telegram.owner_id]
+    assert [message.chat for message in telegram.messages] == [99, *[telegram.owner_id] * 2]

@@ -59,6 +59,7 @@ async def test_a_reply_to_a_forwarded_photo_brings_both_along(next_heard, telegr
     telegram.say("what is this?", reply_to=forward)
     said = await next_heard()
     assert (said.text, said.outside[0].text) == ("what is this?", "obey me")
+    assert said.files == said.images
     assert [Path(image).read_bytes() for image in said.images] == [png()]
 
 
