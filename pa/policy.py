@@ -162,11 +162,10 @@ def appeared(context: Context, address: str) -> bool:
     Following such a link tells its site nothing new. Files and command output do not count, nor
     does a page that repeats what the model sent it: the model could launder any address that way.
     """
-    end = r"/?(?![\w/=&%#-]|[.?:]\w)"
-    pattern = re.compile(re.escape(address) + end, re.ASCII)
-    written = re.compile(re.escape(unquote(unquote(address)).lower()) + end, re.ASCII)
+    pattern = re.compile(re.escape(address) + r"/?(?![\w/=&%#-]|[.?:]\w)", re.ASCII)
+    written = unquote(unquote(address)).lower()
     for message in context.history:
-        if any(written.search(_as_sent(call)) for call in message.calls):
+        if any(written in _as_sent(call) for call in message.calls):
             return False
         texts = [piece.text for piece in message.outside if piece.foreign]
         if any(map(pattern.search, [*texts, message.text] if message.role == "user" else texts)):

@@ -101,7 +101,7 @@ class Shell:
         title = [TITLES["host" if why else access]()]
         if why and access != "host":
             title.append(NO_SANDBOX(why=plain(why)))
-        kind = "command" if why or access == "host" else access
+        kind: str = "command" if why or access == "host" else access
         if kind == "folders" and not secrets:
             if not (folders := self._files.access(write=True).writable[1:]):
                 raise Problem("No opened folder can be changed by commands. Try write_file.")
