@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.agent.conversations import Conversations
 from harness.agent.events import Called, Event, Returned
-from harness.agent.messages import Outside
+from harness.agent.messages import Message, Outside
 from harness.agent.turn import Turn
 from harness.host.language import Text
 from harness.host.runtime import Runtime
@@ -38,6 +38,7 @@ class Audit:
         runtime.db.migrate("audit", MIGRATIONS)
         self._runtime, self._db, self._chat = runtime, runtime.db, chat
         conversations.listeners.append(self._record)
+        conversations.transcript.erasers.append(self._erase)
 
     def decided(self, call_id: str, decision: str) -> None:
         self._db.run(f"UPDATE audit SET decision = ? WHERE {LATEST}", decision, call_id)
@@ -85,6 +86,10 @@ class Audit:
             )
             if failed:
                 self._trouble(event.call.id)
+
+    def _erase(self, turn: int, message: Message) -> None:
+        for call_id in (message.call_id, *(call.id for call in message.calls)):
+            self._db.run("UPDATE audit SET arguments = '', error = '' WHERE call = ?", call_id)
 
     def _trouble(self, call_id: str) -> None:
         now = time.time()

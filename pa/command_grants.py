@@ -21,6 +21,7 @@ MOST_FILES = 20_000
 
 # Only what sh and PowerShell both take literally. PowerShell also quotes with curly marks.
 _WORD = re.compile(r"""(?:[\w+=:,./-][\w+=:,./@-]*|'[^'‘-„"\n]*'|"[^"‘-„$`\\\n]*")++""")
+_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*+"|'[^']*'""", re.DOTALL)
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9-]*")
 _ELSEWHERE = re.compile(r"(^|=|^-\w)[/\\~]|(^|[=/\\])\.\.([/\\]|$)|^\S*[\w\]]:\S")
 
@@ -78,7 +79,7 @@ def scope(command: str, cwd: Path, writable: Sequence[Path]) -> Scope:
     names = {*words, *re.findall(r"[^\s'\"=@<>|&;,]+", command)}
     # Windows would log in to another machine merely to look up a name with two leading slashes.
     named = [cwd / name for name in names if not re.match(r"[/\\]{2}", name)]
-    real = {path: Path(os.path.realpath(path)) for path in named if os.path.lexists(path)}
+    real = {path: Path(os.path.realpath(path)) for path in named}
     found = words and shutil.which(words[0])
     planted = [Path(found)] if found and not installed(words[0], writable) else []
     inert = INERT.fullmatch(" ".join(words).lower()) and not planted
@@ -86,10 +87,11 @@ def scope(command: str, cwd: Path, writable: Sequence[Path]) -> Scope:
     steering = planted + [cwd / name for name in nearby if _steers(name, git=program == "git")]
     if not general and (not inert or OPEN_ENDED.fullmatch(program)):
         ours = (path for path in real if any(map(real[path].is_relative_to, writable)))
-        steering += [path for path in ours if not path.is_dir()]
+        steering += [path for path in ours if os.path.isfile(path)]
     steering = sorted(set(steering), key=lambda path: (len(path.parts), path))
     # Part of it is unknown until it runs, or a link makes it mean more than it says.
-    computed = not words and re.search(r"[$`(*?\[{]", re.sub(r"'[^'\"\\]*'", "", command))
+    unquoted = _QUOTED.sub(lambda part: "" if part[0][0] == "'" else part[0], command)
+    computed = not words and re.search(r"[$`(*?\[{]", unquoted)
     inside = (path for path in real if Path(os.path.normpath(path)).is_relative_to(cwd))
     misleading = any(not real[path].is_relative_to(cwd) for path in inside)
     if computed or misleading or len(nearby) == MOST_FILES:

@@ -88,6 +88,7 @@ class Policy:
         self._db, self._chat, self._conversations, self._audit = db, chat, conversations, audit
         chat.buttons["approve"] = self._decide
         conversations.listeners.append(self._end_errand)
+        conversations.transcript.erasers.append(self._erase)
 
     def require(self, context: Context, permit: Permit) -> None:
         """Return if the call may go on. Otherwise show a card and park the turn.
@@ -118,6 +119,13 @@ class Policy:
         over = isinstance(event, Ended) and event.how in ("answered", "stopped", "set_aside")
         if over and "/" not in turn.conversation:
             self.grants.end(turn.errand)
+
+    def _erase(self, turn: int, message: Message) -> None:
+        # The row stays, or the next card would get its number and the old buttons with it.
+        sql = """UPDATE approvals SET request = '{}', choice = coalesce(choice, 'deny')
+            WHERE json_extract(CAST(request AS TEXT), '$.call.id') = ?"""
+        for call in message.calls:
+            self._db.run(sql, call.id)
 
     def _open(self) -> list[tuple[int, _Request]]:
         rows = self._db.rows("SELECT id, request FROM approvals WHERE choice IS NULL")

@@ -197,19 +197,23 @@ def _tree(pid: int | None, mark: str, known: "set[psutil.Process]") -> "set[psut
     import psutil
 
     found: list[psutil.Process] = []
-    children: dict[int, list[psutil.Process]] = {}
+    under: dict[int | None, list[psutil.Process]] = {}
     for number in psutil.pids():
         with suppress(psutil.Error, OSError):
-            process = psutil.Process(number)
+            process, session = psutil.Process(number), system.session_of(number)
             if process.status() == psutil.STATUS_ZOMBIE:
                 continue
-            children.setdefault(process.ppid(), []).append(process)
+            for above in {process.ppid(), session}:
+                under.setdefault(above, []).append(process)
             if (
                 process in known
-                or (pid and pid in (number, system.session_of(number)))
+                or (pid and pid in (number, session))
                 or (mark and process.environ().get(MARK) == mark)
             ):
                 found.append(process)
     for process in found:
-        found += children.pop(process.pid, [])
+        # On Windows an orphan still names its dead parent, whose pid may be in use again.
+        with suppress(psutil.Error):
+            born = process.create_time()
+            found += (each for each in under.pop(process.pid, []) if each.create_time() >= born)
     return {process for process in found if process.pid != os.getpid()}

@@ -109,3 +109,10 @@ def test_literal_words_are_the_words_that_the_shell_sees(pieces):
     if words := words_of(command):
         seen = subprocess.check_output(["/bin/bash", "-c", command], text=True)
         assert seen.split("\0")[:-1] == words[2:]
+
+
+@pytest.mark.parametrize(
+    "command", ["curl $(cat a.md)", """echo "'$(cat a.md)'" | sh""", "sh *.md"]
+)
+def test_what_is_unknown_until_it_runs_has_no_grant(targets, command):
+    assert not targets(command)

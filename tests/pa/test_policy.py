@@ -82,6 +82,19 @@ async def test_a_forged_button_grants_nothing(hub, owner, model, sent):
     assert len(hub.policy.cards()) == 1 and not sent
 
 
+async def test_erasing_a_call_erases_its_card_and_its_record(hub, owner, model, sent):
+    model.script(call("mail", to=["a"], body="marker"))
+    (card,) = await owner.say("Mail")
+    hub.transcript.erase(range(1, hub.transcript.last_id() + 1))
+    await owner.tap(card, "Once")
+    kept = [
+        tuple(row)
+        for name in ("approvals", "audit")
+        for row in hub.db.rows(f"SELECT * FROM {name}")
+    ]
+    assert len(kept) == 2 and "marker" not in str(kept) and not sent
+
+
 async def test_a_card_hides_nothing(owner, model, sent):
     model.script(call("mail", to=["a\u202e"], body="```" + "\n" * 300 + "\x1b[2K the rest"))
     (card,) = await owner.say("Mail")

@@ -112,6 +112,8 @@ async def test_ordinary_work_is_free_and_a_grant_is_asked_for_once(pa, model, te
 
     telegram.say(order("shell", command="git status", access="host"))
     card = await answer(telegram)
+    telegram.say("/grants")
+    await telegram.expect("Nothing is always allowed")
     await pa.restart()
     await telegram.tap(card, "Always for this")
     assert not is_card(await answer(telegram))
