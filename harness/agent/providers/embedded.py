@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import json
+import os
 import secrets
 import sys
 from contextlib import suppress
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from harness.agent.providers import llama
 from harness.agent.providers.faults import Fault
 from harness.agent.providers.vendors import Endpoint
+from harness.host import system
 from harness.host.language import Text
 
 NOT_INSTALLED = Text(
@@ -48,15 +50,19 @@ class Embedded:
         if process:
             with suppress(ProcessLookupError):
                 process.kill()
-            await process.communicate(b"")
+            if process.stdin:
+                process.stdin.close()
+            await process.wait()
 
     async def _start(self) -> None:
         if not installed():
             raise Fault("address", NOT_INSTALLED())
         endpoint, pipe = self._endpoint, asyncio.subprocess.PIPE
+        hub = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
         with self._log.open("wb") as log:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", llama.__file__), stdin=pipe, stdout=pipe, stderr=log
+                *(sys.executable, "-P", llama.__file__), stdin=pipe, stdout=pipe, stderr=log,
+ env=system.environment(proxy=True) | hub, **system.own_session()
             )
         assert process.stdin and process.stdout
         settings = {"name": endpoint.name, "key": endpoint.api_key, "template": endpoint.template}

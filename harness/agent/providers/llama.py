@@ -8,6 +8,9 @@ import os
 import sys
 from pathlib import Path
 
+IDLE = 600
+"""Seconds without a request after which the weights leave memory."""
+
 
 def fetch(name: str) -> str:
     """The path of a model that is named by its path, or as `owner/repository/file.gguf`."""
@@ -31,9 +34,10 @@ def serve(name: str, key: str, window: int, template: str) -> None:
 
     params = xllamacpp.CommonParams()
     params.model.path = fetch(name)
-    params.hostname, params.port, params.api_keys = "127.0.0.1", 0, [key]
+    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.n_ctx, params.n_parallel, params.cache_ram_mib = window, 1, 0
-    params.use_jinja, params.verbosity = True, 1
+    params.use_jinja, params.ui, params.verbosity = True, False, 1
+    params.sleep_idle_seconds = IDLE
     if template:
         params.chat_template = Path(template).expanduser().read_text(encoding="utf-8-sig")
     server = xllamacpp.Server(params)
