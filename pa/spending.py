@@ -29,8 +29,8 @@ NOT_NAME = Text(
 TODAY = Text("**Today**: {spent}", "**今日**：{spent}")
 IN_ALL = Text("**In all**: {spent}", "**累计**：{spent}")
 TOKENS = Text(
-    "{calls:,.0f} calls, {input:,.0f} tokens in, {output:,.0f} out",
-    "{calls:,.0f} 次调用，输入 {input:,.0f} token，输出 {output:,.0f}",
+    "calls {calls:,.0f} · tokens in {input:,.0f}, out {output:,.0f}",
+    "{calls:,.0f} 次调用 · 输入 {input:,.0f} token，输出 {output:,.0f}",
 )
 CACHED = Text("Caching covered {share:.0%} of the input", "缓存命中了 {share:.0%} 的输入")
 SAVED = Text(" and saved {money}", "，节省 {money}")

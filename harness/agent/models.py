@@ -1,6 +1,7 @@
 """The configured models, behind the one `Model` that the loop talks to."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,13 +12,18 @@ from harness.agent.model import ModelError, Overflow, Request, Tier
 from harness.agent.providers.faults import REMEDIES, Fault
 from harness.agent.providers.provider import Provider
 from harness.agent.providers.sight import Sight
-from harness.agent.providers.vendors import OTHER, Endpoint, read_endpoints
+from harness.agent.providers.vendors import OTHER, VENDORS, Endpoint, read_endpoints
+from harness.host.errors import Problem
 from harness.host.language import Text
 from harness.host.runtime import Runtime
 
 NO_MODEL = Text(
     "No model is set. Run `{command} setup`, or fill in [model] in {file}.",
     "尚未设置模型。请运行 `{command} setup`，或在 {file} 中填写 [model]。",
+)
+NOT_SET_UP = Text(
+    "{name} is not set up to answer. Give a model's name, or add it to {file}.",
+    "{name} 尚未配置为可用的模型。请给出模型名称，或把它添加到 {file}。",
 )
 FAILED = Text("{model} failed: {why}. {remedy}", "{model} 调用失败：{why}。{remedy}")
 WAIT = Text("It asks for a pause of {minutes:.0f} min.", "它要求等待 {minutes:.0f} 分钟。")
@@ -42,7 +48,8 @@ class Models:
         if self.current and (
             name := runtime.db.get("model", {}).get(self.current.endpoint.identity)
         ):
-            self.switch(name)
+            with suppress(Problem):  # What was chosen has left the config.
+                self.switch(name)
         runtime.health.watch("model", check=self._check, detail=self._detail)
 
     @property
@@ -50,12 +57,14 @@ class Models:
         return self._sight.describer
 
     def switch(self, name: str) -> Provider:
-        """Answer with a configured model, named by role or name, or with another of the main one's
+        """Answer with a configured model, named by role, vendor or name, or with another of the main one's
         service. The choice lasts until the config names another main model."""
         main = self._main()
-        named = (p for p in self.roles.values() if p.endpoint.name == name)
+        named = (p for p in self.roles.values() if name in (p.endpoint.name, p.endpoint.provider))
         chosen = self.roles.get(name) or next(named, None)
         if not chosen:
+            if name.lower() in (*VENDORS, "light", "vision", "fallback"):
+                raise Problem(NOT_SET_UP(name=name, file=self._runtime.config.path))
             own = {"price": None, "window": None, "images": None, "template": ""}
             chosen = self._provider(replace(main.endpoint, name=name, **own))
         self._runtime.db.set("model", None if chosen is main else {main.endpoint.identity: name})

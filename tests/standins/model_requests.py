@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+UNSIGNED = "skip_thought_signature_validator"
 IMAGE_MAGIC = {"png": b"\x89PNG", "jpeg": b"\xff\xd8", "gif": b"GIF8", "webp": b"RIFF"}
 
 
@@ -62,7 +63,7 @@ class Seen:
 
 
 def sign(reasoning):
-    return base64.b64encode(f"signed {reasoning}".encode()).decode()
+    return base64.b64encode(f"signed {reasoning}".encode(errors="replace")).decode()
 
 
 def demand(condition, complaint):
@@ -226,9 +227,10 @@ def check(seen, server, issued):
 def _check_reasoning(protocol, message, server, own):
     signature = message.calls[0].signature
     if not own:
-        demand(not (message.reasoning or signature), "This reasoning is another model's")
+        foreign = (message.reasoning or "").strip() or signature not in (None, UNSIGNED)
+        demand(not foreign, "This reasoning is another model's")
     if server.thinking and protocol == "chat":
-        demand(message.reasoning is not None, "The `reasoning_content` must be passed back")
+        demand(message.reasoning, "The `reasoning_content` must be passed back")
         demand(not own or signature == sign(own), "Function call is missing a thought_signature")
     if server.thinking and own:
         demand(message.reasoning == own, "The reasoning must be passed back unchanged")

@@ -49,7 +49,9 @@ async def test_a_telegram_message_leads_to_a_tool_call_and_an_answer(pa, telegra
         exchange = said()
     finally:
         for message in said():
-            print(f"{message.role}: {message.content}", *(c.name + c.arguments for c in message.calls))
+            print(
+                f"{message.role}: {message.content}", *(c.name + c.arguments for c in message.calls)
+            )
         db.close()
     assert "read_file" in [call.name for message in exchange for call in message.calls]
     await telegram.expect("4827")

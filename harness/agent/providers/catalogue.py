@@ -12,8 +12,9 @@ from msgspec import Struct
 
 from harness.agent.budget import Price
 from harness.agent.providers.vendors import Endpoint
-from harness.host.database import Database
+from harness.host import system
 from harness.host.network import is_loopback
+from harness.host.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,8 @@ class Listing(Struct):
 
 
 class Catalogue:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, runtime: Runtime) -> None:
+        self._db, self._tasks = runtime.db, runtime.tasks
 
     def window(self, endpoint: Endpoint) -> int:
         return endpoint.window or self._stored(endpoint).window or endpoint.vendor.window
@@ -40,12 +41,18 @@ class Catalogue:
         if not endpoint.provider and is_loopback(endpoint.host):
             return None  # A model on this machine does not cost what its maker charges.
         listing = self._stored(endpoint)
+        if not listing.at:
+            return (await self._refresh(endpoint)).price
         if time.time() - listing.at > FRESH:
-            found = await asyncio.to_thread(_look_up, endpoint)
-            listing = found or listing
-            listing.at = time.time()
-            self._db.set(f"listing:{endpoint.identity}", msgspec.to_builtins(listing))
+            self._tasks.spawn(self._refresh(endpoint))
         return listing.price
+
+    async def _refresh(self, endpoint: Endpoint) -> Listing:
+        found = await asyncio.to_thread(_look_up, endpoint)
+        listing = found or self._stored(endpoint)
+        listing.at = time.time()
+        self._db.set(f"listing:{endpoint.identity}", msgspec.to_builtins(listing))
+        return listing
 
     def _stored(self, endpoint: Endpoint) -> Listing:
         return msgspec.convert(self._db.get(f"listing:{endpoint.identity}", {}), Listing)
@@ -54,7 +61,9 @@ class Catalogue:
 def _look_up(endpoint: Endpoint) -> Listing | None:
     command = [sys.executable, "-P", str(SCRIPT), endpoint.name, *endpoint.vendor.prices.split()]
     try:
-        done = subprocess.run(command, capture_output=True, check=True, timeout=60)
+        done = subprocess.run(
+            command, capture_output=True, check=True, timeout=60, env=system.environment()
+        )
         return msgspec.json.decode(done.stdout, type=Listing)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         log.warning("could not look up the price of %s: %s", endpoint.name, error)

@@ -17,15 +17,17 @@ from harness.agent.providers.vendors import Endpoint
 from harness.host import system
 from harness.host.language import Text
 
+PACKAGES = ("xllamacpp", "huggingface_hub")
+
 NOT_INSTALLED = Text(
-    "The embedded server is not installed. Run: pip install 'pa-hub[local]'",
-    "尚未安装内置模型服务。请运行：pip install 'pa-hub[local]'",
+    "the embedded server is not installed; install the `local` extra, or choose it in the set-up",
+    "尚未安装内置模型服务；请安装 `local` 扩展，或在设置向导中选择它",
 )
 NOT_STARTED = Text("the embedded server did not start: {why}", "内置模型服务未能启动：{why}")
 
 
 def installed() -> bool:
-    return all(map(importlib.util.find_spec, ("xllamacpp", "huggingface_hub")))
+    return all(map(importlib.util.find_spec, PACKAGES))
 
 
 class Embedded:
@@ -56,13 +58,17 @@ class Embedded:
 
     async def _start(self) -> None:
         if not installed():
-            raise Fault("address", NOT_INSTALLED())
+            raise Fault("server", NOT_INSTALLED())
         endpoint, pipe = self._endpoint, asyncio.subprocess.PIPE
         hub = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
         with self._log.open("wb") as log:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", llama.__file__), stdin=pipe, stdout=pipe, stderr=log,
- env=system.environment(proxy=True) | hub, **system.own_session()
+                *(sys.executable, "-P", llama.__file__),
+                stdin=pipe,
+                stdout=pipe,
+                stderr=log,
+                env=system.environment(proxy=True) | hub,
+                **system.own_session(),
             )
         assert process.stdin and process.stdout
         settings = {"name": endpoint.name, "key": endpoint.api_key, "template": endpoint.template}
@@ -73,4 +79,4 @@ class Embedded:
                 self._endpoint = replace(endpoint, base_url=f"{line.decode().strip()}/v1")
                 return
         said = self._log.read_text(encoding="utf-8", errors="replace").strip()
-        raise Fault("address", NOT_STARTED(why=said.rpartition("\n")[2]))
+        raise Fault("server", NOT_STARTED(why=said.rpartition("\n")[2]))

@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from harness.host.language import Text
 
-Kind = Literal["busy", "silent", "odd", "key", "credit", "address", "rejected", "overflow"]
+Kind = Literal[
+    "busy", "silent", "odd", "key", "credit", "address", "server", "rejected", "overflow"
+]
 
 REMEDIES: dict[Kind, Text] = {
     "busy": Text(
@@ -22,6 +24,7 @@ REMEDIES: dict[Kind, Text] = {
     ),
     "credit": Text("Top up the account.", "请给账户充值。"),
     "address": Text("Check the model's name and base_url.", "请检查模型名称和 base_url。"),
+    "server": Text("See llama.log, or use another model.", "请查看 llama.log，或换一个模型。"),
     "rejected": Text(
         "If it happens again, clear the conversation or check the model's settings.",
         "如果再次出现，请清空对话或检查模型设置。",
@@ -29,12 +32,13 @@ REMEDIES: dict[Kind, Text] = {
     "overflow": Text("Send less, or clear the conversation.", "请减少内容，或清空对话。"),
 }
 
-# Vendors agree on neither status nor code for these two, so their words have to tell.
+# Vendors agree on neither status nor code for these, so their words have to tell.
 OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|(prompt|input) is too long|model token limit"
     r"|input token count|range of input length|prompt.{0,12}(max length|超长)",
     re.IGNORECASE,
 )
+NO_MODEL = re.compile(r"model not (exist|found)|not a valid model|模型不存在", re.IGNORECASE)
 CREDIT = re.compile(
     r"insufficient.(quota|balance|credit)|credit balance|arrearage|余额不足|欠费", re.IGNORECASE
 )
@@ -73,7 +77,7 @@ def refusal(status: int, body: Any, headers: Mapping[str, str] | None = None) ->
         kind = "key"
     elif status in (404, 500) and "image" in why and "support" in why:
         kind = "rejected"  # How OpenRouter and llama.cpp say that a model reads only text.
-    elif status in (404, 405) or 300 <= status < 400:
+    elif status in (404, 405) or 300 <= status < 400 or NO_MODEL.search(why):
         kind = "address"
     elif status == 413:
         kind = "overflow"

@@ -37,6 +37,7 @@ def serve(name: str, key: str, window: int, template: str) -> None:
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.n_ctx, params.n_parallel, params.cache_ram_mib = window, 1, 0
     params.use_jinja, params.ui, params.verbosity = True, False, 1
+    params.enable_reasoning = 0  # On a processor, thinking would take minutes.
     params.sleep_idle_seconds = IDLE
     if template:
         params.chat_template = Path(template).expanduser().read_text(encoding="utf-8-sig")

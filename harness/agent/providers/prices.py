@@ -32,6 +32,8 @@ def look_up(name: str, provider: str | None = None) -> dict[str, Any]:
             price[kind] = float(max(quote.total_price for quote in quotes) * 1_000_000 / SAMPLE)
     except LookupError:
         return {}
+    # For Gemini the list gives only the surcharge.
+    price["caching"] = max(price["caching"], price["input"])
     return {"price": price if price["input"] else None, "window": quotes[0].model.context_window}
 
 

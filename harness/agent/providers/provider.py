@@ -6,8 +6,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
-from dataclasses import replace as changed
+from dataclasses import dataclass, replace
 
 from harness.agent.budget import Budget
 from harness.agent.context import size
@@ -64,7 +63,7 @@ class Provider:
     def __init__(self, endpoint: Endpoint, runtime: Runtime, budget: Budget, show: Show) -> None:
         self.endpoint = endpoint
         self._runtime, self._budget, self._show = runtime, budget, show
-        self._catalogue = Catalogue(runtime.db)
+        self._catalogue = Catalogue(runtime)
         self._quirks = Quirks(endpoint.vendor.needs)
         self._accepted: set[str] = set()
         self._rests_until = 0.0
@@ -102,7 +101,7 @@ class Provider:
                     await asyncio.sleep(fault.wait or backoff(failures))
                 elif NUDGE not in request.messages[-1:]:
                     # Reasoning may have used up a tight limit.
-                    request = changed(request, messages=[*request.messages, NUDGE], max_tokens=None)
+                    request = replace(request, messages=[*request.messages, NUDGE], max_tokens=None)
         self._rests_until = 0
         return message
 
@@ -131,15 +130,15 @@ class Provider:
     def _mends(self, request: Request, quirks: Quirks, fault: Fault) -> Iterator[Quirks]:
         words = set(re.findall(r"\w+", fault.why.lower()))
         if needs := words & {"reasoning_content", "thought_signature"}:
-            yield changed(quirks, needs=quirks.needs | needs)
-        if re.search("reasoning|thinking|signature|encrypted", fault.why, re.IGNORECASE):
+            yield replace(quirks, needs=quirks.needs | needs)
+        if re.search(r"reasoning|thinking|signature|encrypted|\bitem\b", fault.why, re.IGNORECASE):
             signed = {message.id for message in request.messages if message.native}
-            yield changed(quirks, stale=quirks.stale | signed)
+            yield replace(quirks, stale=quirks.stale | signed)
         if named := words.intersection(OPTIONAL):
-            yield changed(quirks, omitted=quirks.omitted | named)
+            yield replace(quirks, omitted=quirks.omitted | named)
         # Each vendor has its own words for a bad image, so any refusal casts doubt on them.
         if sent := _images(request) - quirks.refused:
-            yield changed(quirks, refused=quirks.refused | (sent - self._accepted or sent))
+            yield replace(quirks, refused=quirks.refused | (sent - self._accepted or sent))
 
     async def _call(self, request: Request, quirks: Quirks, emit: Emit | None) -> Message:
         body = await self._body(request, quirks)

@@ -155,11 +155,16 @@ class ModelConfig(Endpoint, frozen=True):
     """Takes over while the others fail. It takes its service likewise."""
 
 
+def has_model(config: Config) -> bool:
+    section = config.section("model", ModelConfig)
+    return bool(section.provider or section.base_url)
+
+
 def read_endpoints(config: Config) -> dict[str, Endpoint]:
     """The configured models by role (main, light, vision, fallback), with presets filled in."""
-    section = config.section("model", ModelConfig)
-    if not (section.provider or section.base_url):
+    if not has_model(config):
         return {}
+    section = config.section("model", ModelConfig)
     main = _checked(with_preset(section), config, "model")
     endpoints = {"main": main}
     for role in ("light", "vision", "fallback"):
@@ -181,10 +186,11 @@ def with_preset(endpoint: Endpoint) -> Endpoint:
     if url.count("/") == 2 or (url and endpoint.protocol == "messages" and url[-3:] != "/v1"):
         url += "/v1"
     known = (name for name, each in VENDORS.items() if url and url in (each.url, each.abroad))
-    preset = VENDORS.get(endpoint.provider.lower(), OTHER)
+    provider = endpoint.provider.lower() or next(known, "")
+    preset = VENDORS.get(provider, OTHER)
     return replace(
         endpoint,
-        provider=endpoint.provider.lower() or next(known, ""),
+        provider=provider,
         base_url=url or preset.url,
         protocol=endpoint.protocol or preset.protocol,
         name=endpoint.name or preset.model,
