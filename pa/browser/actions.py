@@ -58,7 +58,11 @@ async def describe(seat: Seat, step: Step) -> Target:
 
 async def perform(seat: Seat, move: Move) -> None:
     page, value, target = seat.page, move.value, move.target
-    if move.do in ("accept", "press") and not target.ref and _site(page.main_frame) not in target.sites:
+    if (
+        move.do in ("accept", "press")
+        and not target.ref
+        and _site(page.main_frame) not in target.sites
+    ):
         raise Problem("The page has moved to another site.")
     if move.do in ("accept", "dismiss"):
         return await seat.answer(move.do == "accept", value)

@@ -112,7 +112,9 @@ class Chromium:
         """In an attached browser, tell a tab of ours from the owner's."""
         if self.config.attach:
             session = await self.context.new_cdp_session(page)
-            self._ours[(await session.send("Target.getTargetInfo"))["targetInfo"]["targetId"]] = page
+            self._ours[(await session.send("Target.getTargetInfo"))["targetInfo"]["targetId"]] = (
+                page
+            )
             await page.set_viewport_size(WINDOW)
             await page.route_web_socket("**/*", self._vet_socket)
 
@@ -122,7 +124,9 @@ class Chromium:
             parts = urlsplit(address)
             folders = (Path(folder).expanduser().resolve() for folder in self.config.folders)
             path = Path(url2pathname(parts.path)).resolve()
-            if not parts.netloc and any(map(path.is_relative_to, folders)):
+            # A page that the agent wrote could send anything anywhere.
+            ours = path.is_relative_to(self._folder.parent)
+            if not (parts.netloc or ours) and any(map(path.is_relative_to, folders)):
                 return ""
             return "Local files are closed, unless the owner lists them in browser.folders."
         try:
@@ -184,7 +188,9 @@ class Chromium:
                 if "sandboxing failed" in error.message:
                     problem = NO_SANDBOX()
                 elif "Browser logs" in error.message:
-                    problem = f"The browser did not start: {error.message[:120]}… {error.message[-400:]}"
+                    problem = (
+                        f"The browser did not start: {error.message[:120]}… {error.message[-400:]}"
+                    )
         raise Problem(problem)
 
     async def _attach(self, playwright: Playwright) -> None:
@@ -201,7 +207,9 @@ class Chromium:
                 why = await self.refusal(address)
                 if why and not await self._is_owners(session, event["frameId"]):
                     self.failures[place(address)] = why
-                    await session.send("Fetch.failRequest", request | {"errorReason": "AccessDenied"})
+                    await session.send(
+                        "Fetch.failRequest", request | {"errorReason": "AccessDenied"}
+                    )
                 else:
                     await session.send("Fetch.continueRequest", request)
 

@@ -98,7 +98,9 @@ class Driver:
         ours = [n["near"] for n in seat.every if HIDDEN in seat.hide(snapshot.own_text(n))]
         if not seat.dialog:
             mask = [seat.locate(ref) for ref in {*cover, *ours}]
-            shot = page.screenshot(type="jpeg", quality=80, scale="css", mask=mask, mask_color="gray")
+            shot = page.screenshot(
+                type="jpeg", quality=80, scale="css", mask=mask, mask_color="gray"
+            )
             if jpeg := await seat.unless_dialog(shot):
                 self._last_shots[seat] = jpeg
         jpeg = self._last_shots.get(seat, b"")

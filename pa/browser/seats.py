@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from harness.agent.events import Ended, Event
 from harness.agent.tools import Context
@@ -18,10 +18,9 @@ class Shown:
 
     call: str
     """Its result holds the whole page, to which the later changes apply."""
-    url: str
     lines: list[str]
-    wholes: dict[str, int] = field(default_factory=dict)
-    """The calls of that reply that gave a whole page."""
+    slot: int
+    """How many whole pages the same reply got before that one."""
 
 
 class Seats:

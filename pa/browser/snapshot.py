@@ -18,6 +18,7 @@ INLINE = {
     "code", "emphasis", "strong", "superscript", "subscript", "time", "mark", "insertion", "img",
 }  # fmt: skip
 ANNOUNCED = {"dialog", "alertdialog", "alert", "iframe", "deletion"}
+TITLED = {"group", "radiogroup", "dialog", "alertdialog", "table", "figure"}
 STATES = ("checked", "selected", "pressed", "expanded", "disabled", "required", "invalid")
 REF = re.compile(r"\]\((\d+)")
 
@@ -73,6 +74,8 @@ def render(tree: Sequence[Node | str], number: Callable[[Node], int], links: boo
         if role == "row" and not any(n["role"] in ("row", "iframe") for n in walk_below(node)):
             return "\n" + " | ".join(" ".join(children([cell]).split()) for cell in inner) + "\n"
         body = children(inner) or node.get("text") or node.get("name", "")
+        if role in TITLED and node.get("name", "") not in body:
+            body = f"{node['name']}\n{body}"
         if role in INLINE:
             return f"(image: {body})" if role == "img" and body else body
         if role in ("heading", "listitem") and body.strip():

@@ -1,0 +1,35 @@
+"""Plugs the browser into the hub. Nothing here imports Playwright: the driver does."""
+
+from pathlib import Path
+
+from harness.agent.tools import Family, Tool
+from pa.addresses import Addresses
+from pa.browser.handover import Handovers
+from pa.browser.process import Process
+from pa.browser.seats import Seats
+from pa.browser.tools import Tools
+from pa.browser.wire import BrowserConfig, Setup
+from pa.files import Files
+from pa.hub import Hub
+from pa.vault import Vault
+
+GUIDE = Path(__file__).with_name("guide.md")
+
+
+def install(hub: Hub, files: Files, vault: Vault) -> None:
+    config, folder = hub.config.section("browser", BrowserConfig), hub.home.resolve() / "browser"
+    process = Process(
+        hub, Setup(config, Addresses.of(hub).config, str(folder), str(files.workspace))
+    )
+    seats = Seats(hub, process)
+    tools = Tools(hub, files, vault, seats, Handovers(hub, seats, folder / "pictures"))
+    offered = [
+        Tool.of(tools.browser_open),
+        Tool.of(tools.browser_act),
+        Tool.of(tools.browser_read, reads=True),
+        Tool.of(tools.browser_hand_over),
+    ]
+    guide = GUIDE.read_text(encoding="utf-8")
+    hub.tools.add_family(Family("browser", "log in, fill forms, use web apps", offered, guide))
+    hub.health.watch("browser", check=lambda: process.call(str, "check", ""), detail=process.status)
+    hub.closers.append(process.stop)
