@@ -83,7 +83,7 @@ class Archive:
         return [key for (key,) in rows]
 
     def reveal(self, reason: str) -> None:
-        for key in self.hidden_for(reason):
+        for key in self.hidden_for(reason) or [reason]:
             self._db.run("DELETE FROM forgotten WHERE message = ? AND reason = ?", key, reason)
             if not self._db.row("SELECT 1 FROM forgotten WHERE message = ?", key):
                 self._show(key, hidden=False)
@@ -96,15 +96,20 @@ class Archive:
         start = datetime.combine(date.fromisoformat(day), time(), self._runtime.zone)
         return start.timestamp(), (start + timedelta(days=1)).timestamp()
 
+    def redo_day(self, at: float) -> None:
+        """Withdraw the digest of a day whose messages have changed, and have it written again."""
+        day = self.day(at)
+        sql = "UPDATE days SET through = 0, due = due + 1 WHERE day = ?"
+        digest = self._items.get(digest_key(day))
+        if digest and digest.author == BY_DISTILLER:
+            self._items.forget(digest.key, BY_DISTILLER)
+            self._db.run("INSERT OR IGNORE INTO days VALUES (?, 0, 0)", day)
+        self._db.run(sql, day)
+
     def _show(self, key: str, *, hidden: bool) -> None:
         for entry in self.exchange(key):
             self.index.hide(entry.key, hidden)
-            # The day's digest tells of it, so that is withdrawn and written again.
-            day = self.day(entry.at)
-            self._db.run("UPDATE days SET through = 0, due = due + 1 WHERE day = ?", day)
-            digest = self._items.get(digest_key(day))
-            if hidden and digest and digest.author == BY_DISTILLER:
-                self._items.forget(digest.key, BY_DISTILLER)
+            self.redo_day(entry.at)
 
     def _follow(self, old: Item | None, item: Item) -> None:
         if not old or old.deleted == item.deleted or item.kind in ("digest", "observation"):

@@ -180,6 +180,9 @@ class Items:
             AND json_extract(body, '$.author') = ?"""
         return self._select(where, moment, author)
 
+    def held(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM items WHERE NOT deleted"))
+
     def count(self, after: int = 0) -> int:
         """How many items, tombstones included, `changes` has after this sequence number."""
         return int(self._db.value("SELECT count(*) FROM items WHERE sequence > ?", after))

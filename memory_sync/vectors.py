@@ -114,8 +114,8 @@ class Vectors:
         sql = "SELECT count(*) FROM {} WHERE id > ?"
         return sum(self._db.value(sql.format(i.name), self._through(i)) for i in self._indexes)
 
-    async def index_more(self) -> bool:
-        """Embed one batch of the entries that have no vector. False if there are none."""
+    async def index_more(self) -> int:
+        """Embed one batch of the entries that have no vector. Returns how many that was."""
         async with self._indexing:
             for index in self._indexes:
                 if entries := index.after(self._through(index), self._batch):
@@ -131,8 +131,8 @@ class Vectors:
                                 SELECT id, ?, ? FROM {index.name} WHERE id = ?""",
                                 *(*pair, entry.id),
                             )
-                    return True
-        return False
+                    return len(packed)
+        return 0
 
     async def alike(self, query: Query) -> list[dict[int, float]]:
         """For each index, the likeness of its nearest entries. None while the endpoint is down."""
