@@ -78,7 +78,7 @@ class Query(Struct, frozen=True):
     scope: str = ""
     since: float = -END_OF_TIME
     until: float = END_OF_TIME
-    effort: int = 60_000
+    effort: int = 50_000
     """How many index entries may be read, at about half a microsecond each."""
 
     @property
@@ -239,33 +239,32 @@ class _Search:
             if (span := self._run(sql, self._args).fetchone())[0] is None:
                 return []
             first, last = span
-        reads: list[tuple[list[str], int]] = []
-        common: list[str] = []
+        args: dict[str, object] = {**self._args, "first": first, "last": last}
+        scope = [_scope_term(query.scope)] if query.scope else []
+
+        def read(group: list[str], columns: str, most: int) -> str:
+            args[match := f"match{len(args)}"] = " ".join(f'"{term}"' for term in group + scope)
+            return f"""SELECT * FROM (SELECT rowid AS id, {columns} FROM {name}_terms(:{match})
+                WHERE rowid BETWEEN :first AND :last ORDER BY rowid DESC LIMIT {most})"""
+
+        parts, common = [], []
         for term in sorted(filter(counts.get, counts), key=counts.__getitem__):
             if (cost := counts[term] * (last - first + 1) // self._last) <= left:
-                reads.append(([term], query.effort))
+                parts.append(read([term], f"{weights[term]} AS rare, 0 AS common", query.effort))
                 left -= cost
             else:
                 common.append(term)
         # Terms too common to read through may still be rare together.
-        reads += [(common[:n], query.effort // 30) for n in (1, 2, 3, 5) if n <= len(common)]
-        scope = [_scope_term(query.scope)] if query.scope else []
-        args: dict[str, object] = {**self._args, "first": first, "last": last, "n": 5 * wanted}
-        parts = []
-        for n, (group, most) in enumerate(reads):
-            args[f"q{n}"] = " ".join(f'"{term}"' for term in group + scope)
-            args[f"w{n}"] = weights[group[-1]]
-            parts.append(
-                f"""SELECT * FROM (SELECT rowid AS id, :w{n} AS weight FROM {name}_terms(:q{n})
-                WHERE rowid BETWEEN :first AND :last ORDER BY rowid DESC LIMIT {most})"""
-            )
+        for group in (common[:size] for size in (1, 2, 3, 5) if size <= len(common)):
+            weight = sum(weights[term] for term in group)
+            parts.append(read(group, f"0 AS rare, {weight} AS common", query.effort // 30))
         if not parts:
             return []
         rows = self._run(
             f"""SELECT id, held, size FROM (
-                SELECT id, sum(weight) AS held FROM ({" UNION ALL ".join(parts)})
+                SELECT id, sum(rare) + max(common) AS held FROM ({" UNION ALL ".join(parts)})
                 GROUP BY id ORDER BY held DESC, id DESC LIMIT {-1 if query.dated else 20 * wanted}
-            ) CROSS JOIN {name} e USING (id) WHERE {self._allowed} LIMIT :n""",
+            ) CROSS JOIN {name} e USING (id) WHERE {self._allowed} LIMIT {5 * wanted}""",
             args,
         ).fetchall()
         rows.sort(key=lambda row: -row["held"] / (1 + damping(row["size"], usual)))

@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, get_args
 
@@ -24,13 +24,19 @@ BAD_SHOWN = 20
 MARKDOWN = (".md", ".markdown", ".txt")
 
 NOTHING = Text("Nothing found.", "没有找到。")
-FORGOT = Text("Forgotten. To undo: pa memory forget --undo {key}", "已忘记。撤销：pa memory forget --undo {key}")
+FORGOT = Text(
+    "Forgotten. To undo: pa memory forget --undo {key}",
+    "已忘记。撤销：pa memory forget --undo {key}",
+)
 RESTORED = Text("Restored.", "已恢复。")
 SURE = Text(
-    "Erase this and its source messages for good?", "要彻底清除这条内容及其来源消息吗？此操作无法撤销。"
+    "Erase this and its source messages for good?",
+    "要彻底清除这条内容及其来源消息吗？此操作无法撤销。",
 )
 PURGED = Text("Erased, with {count} messages.", "已彻底清除，连同 {count} 条消息。")
-IMPORTED = Text("{added:,} added, {known:,} there already", "新增 {added:,} 条，已存在 {known:,} 条")
+IMPORTED = Text(
+    "{added:,} added, {known:,} there already", "新增 {added:,} 条，已存在 {known:,} 条"
+)
 EMBEDDING = Text("Indexing by meaning: {left:,} left", "正在建立语义索引：还剩 {left:,} 条")
 BAD_LINE = Text("{file}, line {number}: {why}", "{file} 第 {number} 行：{why}")
 BAD_LINES = Text(
@@ -45,8 +51,13 @@ NOT_UTF8 = Text(
     "{file} is not UTF-8 text. Save it as UTF-8 and import it again.",
     "{file} 不是 UTF-8 文本。请以 UTF-8 编码保存后重新导入。",
 )
-NO_FILES = Text("{file} holds no .jsonl or Markdown file.", "{file} 中没有 .jsonl 或 Markdown 文件。")
-EXISTS = Text("{file} exists. Choose another name, or add --force.", "{file} 已存在。请换个名字，或加上 --force。")
+NO_FILES = Text(
+    "{file} holds no .jsonl or Markdown file.", "{file} 中没有 .jsonl 或 Markdown 文件。"
+)
+EXISTS = Text(
+    "{file} exists. Choose another name, or add --force.",
+    "{file} 已存在。请换个名字，或加上 --force。",
+)
 CANNOT = Text("{file} cannot be used: {why}.", "无法使用 {file}：{why}。")
 EXPORTED = Text("Written to {file}.", "已写入 {file}。")
 
@@ -64,7 +75,7 @@ def memory() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON array of hits.")
 def search(query: tuple[str, ...], limit: int, since: str, until: str, as_json: bool) -> None:
     """Search items, digests and messages. With - as the QUERY, read one query a line."""
-    stdin = click.get_text_stream("stdin", "utf-8-sig", "replace")
+    stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")
 
     async def answer() -> None:
         async with connect() as client:
@@ -72,7 +83,10 @@ def search(query: tuple[str, ...], limit: int, since: str, until: str, as_json: 
                 asked = {"query": line.strip(), "limit": limit, "since": since, "until": until}
                 dated = line.strip() or since or until
                 hits = await client.call("memory.search", **asked) if dated else []
-                rows = [(h["id"], h["timestamp"][:10], h["speaker"] or h["kind"], h["text"]) for h in hits]
+                rows = [
+                    (h["id"], h["timestamp"][:10], h["speaker"] or h["kind"], h["text"])
+                    for h in hits
+                ]
                 _show(hits, rows, as_json)
 
     asyncio.run(answer())
@@ -172,11 +186,12 @@ class _Progress:
 
 
 async def _import(client: Client, file: Path, totals: Counter[str], progress: _Progress) -> None:
+    calls: Iterable[tuple[int, str, dict[str, object]]]
     try:
         with file.open(encoding="utf-8-sig") as text:
             if file.suffix.lower() in MARKDOWN:
                 page = _within(text.read(LARGEST_PAGE + 1), LARGEST_PAGE, file)
-                calls = iter([(0, "memory.import_notes", {"markdown": page})])
+                calls = [(0, "memory.import_notes", {"markdown": page})]
             else:
                 calls = ((n, "memory.import_lines", {"lines": b}) for n, b in _batches(text, file))
             for first, name, arguments in calls:
@@ -230,7 +245,7 @@ def _create(path: Path, mode: str) -> IO[bytes]:
         raise Problem(CANNOT(file=path, why=error.strerror)) from None
 
 
-def _show(values: object, rows: list[tuple[object, ...]], as_json: bool) -> None:
+def _show(values: object, rows: Iterable[tuple[object, ...]], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(values, ensure_ascii=False).encode())
     else:

@@ -24,7 +24,7 @@ KINDS: dict[Kind, Text] = {
     "observation": Text("Observations", "观察"),
     "digest": Text("Journal", "日记"),
 }
-VIEWS = {"all": Text("Latest", "最近"), **KINDS, "forgotten": Text("Forgotten", "已忘记")}
+VIEWS = {"all": Text("Latest", "最近")} | KINDS | {"forgotten": Text("Forgotten", "已忘记")}
 ACTIONS = {
     "forget": Text("Forget", "忘记"),
     "restore": Text("Undo forgetting", "撤销忘记"),
@@ -42,7 +42,10 @@ CHANGES: dict[str, dict[str, bool]] = {
     "confirm": {"marked": False},
 }
 EMPTY = Text("Nothing here yet.", "这里还没有内容。")
-HINT = Text("Tap a number to open it. `/memory WORDS` searches.", "点数字查看详情；`/memory 关键词` 可搜索。")
+HINT = Text(
+    "Tap a number to open it. `/memory WORDS` searches.",
+    "点数字查看详情；`/memory 关键词` 可搜索。",
+)
 FOUND = Text("Found", "搜索结果")
 MORE, BACK, UNDO = Text("More", "更多"), Text("Back", "返回"), Text("Undo", "撤销")
 UNDONE = Text("Undone.", "已撤销。")

@@ -40,7 +40,7 @@ class MemoryTools:
         self._items, self._archive = memory.items, memory.archive
         hub.tools.add(Tool.of(self.search_memory, reads=True), Tool.of(self.remember))
         rest = [Tool.of(self.memory_source, reads=True)]
-        rest += map(Tool.of, (self.correct_memory, self.forget_memory))
+        rest += [Tool.of(self.correct_memory), Tool.of(self.forget_memory)]
         hub.tools.add_family(Family("memory", "correct, forget, see a memory's source", rest))
 
     async def search_memory(
@@ -51,8 +51,12 @@ class MemoryTools:
         found = await self._memory.search(query, 3 * HITS, since=since, until=until)
         lines = []
         for hit in [hit for hit in found if hit.id not in in_view][:HITS]:
-            about = " ".join(filter(None, (hit.timestamp[:10], hit.speaker or hit.kind, hit.project)))
-            lines.append((f"[{hit.id}] {about}: {excerpt(hit.text, query, HIT_LENGTH)}", hit.marked))
+            about = " ".join(
+                filter(None, (hit.timestamp[:10], hit.speaker or hit.kind, hit.project))
+            )
+            lines.append(
+                (f"[{hit.id}] {about}: {excerpt(hit.text, query, HIT_LENGTH)}", hit.marked)
+            )
         return _result(lines or [("Nothing found. Try other words, or another language.", False)])
 
     async def remember(
@@ -70,7 +74,11 @@ class MemoryTools:
         quoted = _quote(context, text) if context.marked else None
         source = quoted[1] if quoted else next(iter(_recent(context)), None)
         item = Item(
-            "taste" if kind == "coding_taste" else "project" if project and kind == "note" else kind,
+            "taste"
+            if kind == "coding_taste"
+            else "project"
+            if project and kind == "note"
+            else kind,
             quoted[0] if quoted else text,
             project=project,
             sources=(message_key(source),) if source else (),
@@ -173,7 +181,9 @@ def _quote(context: Context, text: str) -> tuple[str, Message] | None:
     best, quoted = 0.0, None
     for message in _recent(context):
         whole = len(message.text) <= QUOTE_LENGTH
-        for words in [message.text] if whole else re.split(r"(?<=[。！？\n])|(?<=[.!?]) ", message.text):
+        for words in (
+            [message.text] if whole else re.split(r"(?<=[。！？\n])|(?<=[.!?]) ", message.text)
+        ):
             if (share := overlap(text, words)) >= BORNE_OUT and share > best:
                 best, quoted = share, (words.strip(), message)
     return quoted

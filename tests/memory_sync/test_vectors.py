@@ -1,0 +1,56 @@
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from harness.host.errors import Problem
+from tests.support import eventually
+
+TOPICS = (("cat", "猫"), ("rain", "雨"), ("tea", "茶"))
+
+
+@pytest.fixture
+async def endpoint():
+    """Knows three topics in two languages. Like some vendors it takes few texts, and not all."""
+
+    async def embed(request):
+        given = (await request.json())["input"]
+        if len(given) > 2 or any("unwelcome" in text for text in given):
+            raise web.HTTPBadRequest
+        vectors = [[any(w in text for w in topic) - 0.1 for topic in TOPICS] for text in given]
+        data = [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]
+        return web.json_response({"data": data[::-1], "usage": {"total_tokens": 100}})
+
+    app = web.Application()
+    app.router.add_post("/v1/embeddings", embed)
+    async with TestServer(app) as server:
+        yield server
+
+
+async def test_search_goes_by_meaning_and_falls_back_to_words(open_memory, endpoint):
+    hub, memory = await open_memory(embeddings__base_url=endpoint.make_url("/v1"))
+    hub.start()
+    for text in ("下雨了", "unwelcome", "我的猫", "喝茶", "另一只猫"):
+        last = memory.note(text)
+    await eventually(lambda: not memory.vectors.backlog())
+    memory.forget(last.key)
+    assert [hit.text for hit in await memory.search("cat")] == ["我的猫"]
+    assert not await memory.search("cat", until="2020-01-01")
+    assert hub.models.budget.by_purpose(today=True)["embeddings"].input >= 400
+    await endpoint.close()
+    assert [hit.text for hit in await memory.search("喝茶")] == ["喝茶"]
+    assert "words alone" in hub.health.parts["embeddings"].problem
+
+
+async def test_paid_indexing_leaves_the_budget_to_chat(open_memory, endpoint):
+    url = endpoint.make_url("/v1")
+    hub, memory = await open_memory(
+        embeddings__base_url=url, embeddings__price=1, embeddings__daily_tokens=100
+    )
+    memory.note("cat")
+    await memory.vectors.index_more()
+    memory.note("tea")
+    with pytest.raises(Problem, match="tomorrow"):
+        await memory.vectors.index_more()
+    assert hub.models.budget.today().usd == pytest.approx(100 / 1e6)
+    _, memory = await open_memory(embeddings__base_url=url, embeddings__name="another")
+    assert memory.vectors.backlog() == 2
