@@ -1,5 +1,7 @@
 """Fixed messages in English and Chinese. Each is defined beside the code that says it."""
 
+import locale
+import os
 from typing import Literal, NamedTuple
 
 Language = Literal["en", "zh"]
@@ -11,6 +13,11 @@ def speak(language: Language) -> None:
     """Choose the language of this process."""
     global _language
     _language = language
+
+
+def system_language() -> Language:
+    name = os.environ.get("LC_ALL") or os.environ.get("LANG") or locale.getlocale()[0] or ""
+    return "zh" if name.lower().startswith(("zh", "chinese")) else "en"
 
 
 def spoken() -> Language:

@@ -1,7 +1,6 @@
 """What one agent's process stands on, and how it starts and stops."""
 
 import asyncio
-import locale
 import os
 import signal
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,7 +14,7 @@ from msgspec import Struct
 from harness.host.config import Config
 from harness.host.database import Database
 from harness.host.health import Health
-from harness.host.language import Language, Text, speak
+from harness.host.language import Language, Text, speak, system_language
 from harness.host.network import Http
 from harness.host.tasks import Tasks, keep_running
 
@@ -30,11 +29,6 @@ class LocaleConfig(Struct, frozen=True):
     """The language of fixed messages. `auto` follows the Telegram app, else the system."""
     timezone: str = ""
     """The owner's time zone, such as `Asia/Shanghai`. The default is this machine's."""
-
-
-def system_language() -> Language:
-    name = os.environ.get("LC_ALL") or os.environ.get("LANG") or locale.getlocale()[0] or ""
-    return "zh" if name.lower().startswith(("zh", "chinese")) else "en"
 
 
 class Runtime:

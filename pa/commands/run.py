@@ -2,11 +2,14 @@
 
 import asyncio
 import gc
+import sys
 from pathlib import Path
 
 import click
 
+from harness.host.config import Config
 from harness.host.home import find_home
+from harness.host.language import speak, system_language
 from pa.client import open_hub
 
 
@@ -25,6 +28,12 @@ async def _run(home: Path) -> None:
 
 def ensure_model() -> None:
     """If no model is set and someone is there to ask, ask."""
+    if sys.stdin and sys.stdin.isatty():
+        from pa.setup.model import choose_model, has_model
+
+        if not has_model(config := Config(find_home("pa"), "pa")):
+            speak(system_language())
+            choose_model(config)
 
 
 def begin(context: click.Context) -> None:
