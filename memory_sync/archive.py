@@ -4,14 +4,14 @@ import re
 from datetime import date, datetime, time, timedelta
 from itertools import takewhile
 
-from harness.agent.messages import OWNER, Message
+from harness.agent.messages import OWNER, SYSTEM, Message
 from harness.agent.search import Entry, Index, Query
 from harness.agent.terms import key_terms, overlap
 from harness.agent.transcript import Transcript
 from harness.host.runtime import Runtime
 from memory_sync.items import BY_DISTILLER, Item, Items, digest_key
 
-THE_OWNER, THE_AGENT, OTHERS = "owner", "agent", "outside"
+THE_OWNER, THE_AGENT, THE_HUB, OTHERS = "owner", "agent", "hub", "outside"
 RECALLED = "memory, from outside text"
 """The source that recalled outside text is labelled with."""
 ECHO = 0.75
@@ -112,7 +112,11 @@ class Archive:
             self.redo_day(entry.at)
 
     def _follow(self, old: Item | None, item: Item) -> None:
-        if not old or old.deleted == item.deleted or item.kind in ("digest", "observation"):
+        if not old or item.kind in ("digest", "observation"):
+            return
+        if item.private and (digest := self._items.get(digest_key(self.day(item.at)))):
+            self._items.change(digest.key, digest.author, private=True)  # It may well tell of it.
+        if old.deleted == item.deleted:
             return
         if not item.deleted:
             self.reveal(item.key)
@@ -129,6 +133,8 @@ class Archive:
             said = [(THE_OWNER, words, False)]
         elif message.role == "assistant":
             said = [(THE_AGENT, message.text, message.marked)]
+        elif message.origin == SYSTEM and not message.marked:
+            said = [(THE_HUB, message.content, False)]
         else:
             said, others = [], [*others, message.text]
         for speaker, text, marked in ((OTHERS, "\n".join(others), True), *said):

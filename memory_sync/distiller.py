@@ -55,11 +55,13 @@ class Distiller:
                 log.warning("distillation waits: %s", problem)
                 self._runtime.health.failed("memory", problem)
                 failures += 1
-                await asyncio.sleep(quiet * 2 ** min(failures - 1, 6))
+                pause = quiet * 2 ** (failures - 1) if failures <= 2 * TRIES else None
             else:
                 self._runtime.health.worked("memory")
-                failures = 0
-                await self._stirred.wait()
+                failures, pause = 0, None
+            # What keeps failing waits for new chat, so that an idle hub makes no calls.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stirred.wait(), pause)
 
     async def distil(self) -> None:
         """Catch up with the transcript. With nothing new, no call is made."""
@@ -85,12 +87,9 @@ class Distiller:
     async def _retry(self) -> None:
         """Give each batch that was put aside another try."""
         for span in self._db.get(ASIDE, []):
-            with contextlib.suppress(Problem):
-                rest = [other for other in self._db.get(ASIDE) if other != span]
-                await self._learn(span[0], span[1], ASIDE, rest)
-                continue
-            self._db.set(ASIDE, [*rest, span])
-            return
+            rest = self._db.get(ASIDE)[1:]
+            self._db.set(ASIDE, [*rest, span])  # If it fails again, the others go first.
+            await self._learn(span[0], span[1], ASIDE, rest)
 
     async def _gather(self, after: int, end: int) -> int:
         """The id at which the next batch ends."""

@@ -8,7 +8,6 @@ import asyncio
 import heapq
 import math
 import sqlite3
-import statistics
 import time
 from array import array
 from collections.abc import Sequence
@@ -174,7 +173,7 @@ class Vectors:
             spread = range(1, last + 1, last // SAMPLE + 1)
             usual += [cosine(reader.execute(sql, [n]).fetchone()[0]) for n in spread]
         # Models differ in what unrelated texts score, so likeness counts from the median.
-        floor = min(statistics.median(usual or [0]), 0.99) if len(usual) > 4 else 0
+        floor = min(sorted(usual)[len(usual) // 2], 0.99) if len(usual) > 4 else 0
         return [{n: (c - floor) / (1 - floor) for n, c in f.items() if c > floor} for f in found]
 
     async def _embed_some(self, texts: list[str]) -> Sequence[tuple[bytes | None, bytes | None]]:

@@ -141,8 +141,8 @@ def excerpt(text: str, query: str, length: int) -> str:
     """The stretch of a long text that best matches a query."""
     if len(text) <= length:
         return text
-    wanted = set(key_terms(query))
+    wanted = key_terms(query[:length])
     starts = range(0, len(text) - length // 2, length // 2)
-    start = max(starts, key=lambda at: len(wanted.intersection(terms(text[at : at + length]))))
+    start = max(starts, key=lambda at: sum(map(fold(text[at : at + length]).__contains__, wanted)))
     end = start + length
     return f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''}"

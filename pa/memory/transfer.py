@@ -1,6 +1,7 @@
 """Memory in and out: JSON Lines that lose nothing, and Markdown for people."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import re
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from harness.agent.messages import whole
 from harness.agent.search import Entry
@@ -22,6 +24,8 @@ from pa.memory.browsing import KINDS
 from pa.memory.memory import Memory
 
 PAGE = 200
+EARLIEST, LATEST = 1e8, 1e10
+"""1973 and 2286. A number outside them, such as 20270131, is no Unix time."""
 OUTSIDE_TAG = "#outside"
 
 BAD_TIME = Text(
@@ -29,6 +33,7 @@ BAD_TIME = Text(
     "timestamp {value!r} 不是有效的时间，请写成 2027-01-31T09:30",
 )
 NOT_JSON = Text("not a JSON object on one line ({why})", "不是单行的 JSON 对象（{why}）")
+BAD_ITEM = Text("an item needs a short key and a revision", "记忆条目需要简短的 key 和 revision")
 
 Number = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -146,32 +151,36 @@ class Transfer:
             raise Problem(NOT_JSON(why=describe(error))) from None
         if isinstance(value, dict) and value.keys() == {"item"}:
             item = msgspec.convert(value["item"], Item)
-            self._moment(item.at)
+            item = replace(
+                item, at=self._moment(item.at), updated=self._moment(item.updated or item.at)
+            )
             if not (re.fullmatch(r"[\w-]{1,40}", item.key) and 0 < item.revision < 2**31):
-                raise Problem(NOT_JSON(why="key, revision"))
+                raise Problem(BAD_ITEM())
             return item
         said = msgspec.convert(value, Line)
         session, speaker = (
             "" if name is None else whole(str(name)) for name in (said.session, said.speaker)
         )
+        at = self._moment(said.timestamp)
         return Entry(
             whole(said.id) if isinstance(said.id, str) else said.id,
             self._hub.secrets.scrub(whole(said.text)),
-            *(self._moment(said.timestamp), speaker, session),
+            *(at, speaker, session or self._archive.day(at)),
             marked=said.marked,
             hidden=said.hidden,
         )
 
     def _moment(self, value: str | float) -> float:
         """ISO 8601, on the owner's clock unless it has a zone, or Unix seconds or milliseconds."""
-        try:
+        with contextlib.suppress(ValueError, OverflowError):
             if isinstance(value, str) and not re.fullmatch(r"\d{9,13}", value):
                 when = datetime.fromisoformat(value.strip().replace("/", "-"))
-                return when.replace(tzinfo=when.tzinfo or self._hub.zone).timestamp()
-            seconds = float(value) / (1000 if float(value) > 1e11 else 1)
-            return self._hub.local(seconds).timestamp()
-        except (ValueError, OverflowError, OSError):
-            raise Problem(BAD_TIME(value=value)) from None
+                seconds = when.replace(tzinfo=when.tzinfo or self._hub.zone).timestamp()
+            else:
+                seconds = float(value) / (1000 if float(value) > 1e11 else 1)
+            if EARLIEST < seconds < LATEST:
+                return seconds
+        raise Problem(BAD_TIME(value=value))
 
 
 def notes(markdown: str) -> Iterator[str]:

@@ -69,7 +69,8 @@ async def test_a_batch_that_keeps_failing_holds_up_no_other_and_is_not_lost(memo
         with pytest.raises(Problem):
             await memory.distiller.distil()
     await owner.say("my cat is Mochi")
-    await memory.distiller.distil()
+    with pytest.raises(Problem):
+        await memory.distiller.distil()
     assert texts(memory) == [CAT[1]]
     model.respond = working
     await memory.distiller.distil()
