@@ -25,7 +25,7 @@ def find_home(name: str) -> Path:
     else:
         import platformdirs
 
-        home = platformdirs.user_data_path(name, appauthor=False)
+        home = platformdirs.user_data_path(name, appauthor=False).resolve()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home
 
