@@ -64,9 +64,9 @@ def status(code, message="Something went wrong.", retry_after=None):
     return Reply(message, status=code, headers=headers)
 
 
-def cut(reply):
-    """Drop the connection before the reply's end."""
-    return replace(reply, fault="cut")
+def cut(reply=None):
+    """Drop the connection at once, or before the end of `reply`."""
+    return replace(reply, fault="cut") if reply else Reply(fault="drop", status=500)
 
 
 def end_early(reply):
@@ -159,6 +159,8 @@ class ModelStandin:
         reply = reply or (self._queue.popleft() if self._queue else say("ok"))
         if reply.fault == "hang":
             await asyncio.Future()
+        if reply.fault == "drop":
+            request.transport.close()
         if reply.status != 200:
             return _error(protocol, reply)
         if self.thinking and not reply.reasoning:

@@ -4,10 +4,12 @@ import asyncio
 import base64
 import io
 import os
-import stat
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+
+from harness.host.paths import open_plain
 
 LONGEST_SIDE = 2000
 """Anthropic refuses more in a request with many images, and no vendor looks closer."""
@@ -35,13 +37,16 @@ class Version(NamedTuple):
 
 
 def version(path: str) -> Version | None:
-    """None unless it is a plain file. A link could have been put there to lead anywhere."""
+    """None if it is missing or too large."""
     try:
         status = os.lstat(path)
     except OSError:
         return None
-    usable = stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST_FILE
-    return Version(path, status.st_size, status.st_mtime_ns) if usable else None
+    return (
+        Version(path, status.st_size, status.st_mtime_ns)
+        if status.st_size <= LARGEST_FILE
+        else None
+    )
 
 
 class Pictures:
@@ -64,8 +69,9 @@ def _prepare(path: str) -> Picture | None:
     from PIL import ExifTags, Image, ImageOps
 
     try:
-        with open(path, "rb") as file:
-            data = file.read()
+        # A link put in the image's way could lead to one of the owner's private pictures.
+        with open_plain(Path(path)) as file:
+            data = file.read(LARGEST_FILE)
         with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "WEBP", "GIF", "BMP")) as image:
             kind = (image.format or "").lower()
             fits = len(data) <= SENT_AS_IS and max(image.size) <= LONGEST_SIDE

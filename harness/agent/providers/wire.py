@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -120,23 +121,10 @@ async def list_models(http: Http, endpoint: Endpoint) -> list[str]:
 async def _request(
     http: Http, endpoint: Endpoint, path: str, body: bytes | None = None
 ) -> AsyncIterator[tuple[aiohttp.ClientResponse, asyncio.Timeout]]:
-    url, headers = endpoint.base_url + path, {"Content-Type": "application/json"}
-    if endpoint.protocol == "messages":
-        headers |= {"x-api-key": endpoint.api_key, "anthropic-version": "2023-06-01"}
-    elif endpoint.api_key:
-        headers["Authorization"] = f"Bearer {endpoint.api_key}"
-    silence = endpoint.timeout or (900 if endpoint.vendor.free else 120)
     try:
         async with (
-            asyncio.timeout(max(LONGEST_CALL, silence)) as deadline,
-            http.session(url, endpoint.proxy).request(
-                "POST" if body else "GET",
-                url,
-                data=body,
-                headers=headers,
-                timeout=aiohttp.ClientTimeout(sock_connect=min(silence, 10), sock_read=silence),
-                allow_redirects=False,  # The key must not follow one.
-            ) as response,
+            asyncio.timeout(max(LONGEST_CALL, endpoint.timeout or 0)) as deadline,
+            await _send(http, endpoint, path, body) as response,
         ):
             page = response.content_type == "text/html"
             if response.status != 200:
@@ -156,6 +144,33 @@ async def _request(
         if isinstance(error, aiohttp.ClientError | OSError) or "socks" in type(error).__module__:
             raise Fault("busy", describe(error)) from None
         raise
+
+
+async def _send(
+    http: Http, endpoint: Endpoint, path: str, body: bytes | None
+) -> aiohttp.ClientResponse:
+    url, headers = endpoint.base_url + path, {"Content-Type": "application/json"}
+    if endpoint.protocol == "messages":
+        headers |= {"x-api-key": endpoint.api_key, "anthropic-version": "2023-06-01"}
+    elif endpoint.api_key:
+        headers["Authorization"] = f"Bearer {endpoint.api_key}"
+    silence = endpoint.timeout or (900 if endpoint.vendor.free else 120)
+    send = partial(
+        http.session(url, endpoint.proxy).request,
+        "POST" if body else "GET",
+        url,
+        data=body,
+        headers=headers,
+        timeout=aiohttp.ClientTimeout(sock_connect=min(silence, 10), sock_read=silence),
+        allow_redirects=False,  # The key must not follow one.
+    )
+    try:
+        return await send()
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+        # The server had closed the connection that we kept. llama.cpp does so after every reply.
+        return await send()
 
 
 def _parsed(data: bytes) -> Any:

@@ -241,6 +241,12 @@ async def test_a_failure_is_one_line_and_breaks_no_later_turn(talk, model, reply
     assert not talk.runtime.health.parts["model"].problem
 
 
+async def test_a_connection_that_was_closed_meanwhile_costs_no_retry(talk, model):
+    await talk.open(retries=0)
+    model.script(say("one"), cut(), say("two"))
+    assert [await talk.say(), await talk.say()] == ["one", "two"]
+
+
 async def test_an_unreachable_service(talk):
     await talk.open(base_url=f"http://127.0.0.1:{free_port()}/v1")
     with pytest.raises(ModelError, match=r"Cannot connect.*network and the proxy"):
@@ -323,7 +329,8 @@ async def test_images_of_every_sort(talk, model, protocol, tmp_path):
     shot = image(tmp_path / "shot.webp")
     small = image(tmp_path / "小.png")
     (broken := tmp_path / "broken.png").write_bytes((tmp_path / "小.png").read_bytes()[:60])
-    (link := tmp_path / "link.png").symlink_to(small)
+    (tmp_path / "inbox").symlink_to(tmp_path)
+    link = tmp_path / "inbox" / "小.png"
     talk.add(
         Message("user", images=(photo, str(broken), str(link), str(tmp_path / "gone.jpg"))),
         Message("assistant", calls=(Call("a", "look", "{}"), Call("b", "look", "{}"))),
