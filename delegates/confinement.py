@@ -9,6 +9,7 @@ from harness.host.sandbox import python_paths
 from harness.host.system import environment
 
 BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 MANAGERS = """.rustup .pyenv .rbenv .nvm .volta .asdf .sdkman/candidates
     .local/share/mise .local/share/uv/python .local/share/uv/tools .local/share/pipx"""
 CACHES = """XDG_CACHE_HOME npm_config_cache npm_config_store_dir YARN_CACHE_FOLDER BUN_INSTALL_CACHE_DIR
@@ -28,7 +29,7 @@ def user_home(env: Mapping[str, str]) -> Path:
 
 
 def caches(folder: Path) -> dict[str, str]:
-    """The owner's home is not writable in the sandbox, so package managers are sent elsewhere."""
+    """The home folder in the sandbox lasts for one command, and downloads must last longer."""
     return {name: str(folder / name.lower()) for name in CACHES.split()} | {"TMPDIR": "/tmp"}
 
 
@@ -48,4 +49,5 @@ def toolchains(env: Mapping[str, str], programs: Sequence[str]) -> Iterator[Path
         elif not home.is_relative_to(folder):
             yield folder
     yield from python_paths()
+    yield from (Path(env[name]) for name in CERTIFICATES if os.path.isabs(env.get(name, "")))
     yield from (home / name for name in MANAGERS.split())

@@ -55,12 +55,12 @@ def land(bench: Workbench) -> Report:
             landing = outcome
         landing.failure = landing.failure or _release(bench, trial)
         bench.save()
-        report = _roll_back(bench, landing, trial) if landing.failure else _settle(bench)
+        return _roll_back(bench, landing, trial) if landing.failure else _settle(bench)
     except Problem as problem:
-        report = Report("blocked", problem=str(problem))
-    if trial:
-        trial.end()
-    return report
+        return Report("blocked", problem=str(problem))
+    finally:
+        if trial:
+            trial.end()
 
 
 def _merge(bench: Workbench, trial: Trial | None) -> Landing | Report:

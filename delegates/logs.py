@@ -1,6 +1,5 @@
 """Reads logs of any size in a fixed amount of memory."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -27,9 +26,10 @@ class Follower:
                     yield line
 
 
-def lines(path: Path) -> Iterator[str]:
-    """Long lines are cut short."""
+def lines(path: Path, last: int = 1 << 62) -> Iterator[str]:
+    """Those in the `last` bytes. Long ones are cut short."""
     with open(path, "rb") as file:
+        file.seek(max(0, path.stat().st_size - last))
         fresh = True
         while piece := file.readline(1 << 16):
             if fresh:
@@ -49,5 +49,5 @@ def trim(path: Path) -> None:
 
 def _end(path: Path, size: int) -> bytes:
     with open(path, "rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        file.seek(max(0, path.stat().st_size - size))
         return file.read(size)

@@ -4,7 +4,12 @@ import json
 import re
 import sys
 import sysconfig
+import tomllib
+from collections.abc import Callable
+from functools import reduce
+from operator import getitem
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -98,18 +103,23 @@ def _commands(root: Path) -> tuple[str, str, str]:
         file = root / name
         return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
 
+    def parsed(parse: Callable[[str], Any], name: str, *keys: str) -> dict[str, Any]:
+        try:
+            return dict(reduce(getitem, keys, parse(text(name))))
+        except (ValueError, KeyError, TypeError):
+            return {}
+
     def has(*names: str) -> bool:
         return any((root / name).exists() for name in names)
 
     setup = check = lint = ""
     python = "python3" if Path(sys.executable).with_name("python3").exists() else "python"
+    extras = parsed(tomllib.loads, "pyproject.toml", "project", "optional-dependencies")
+    extra = next((name for name in ("test", "tests", "dev") if name in extras), "")
     if has("package.json"):
         locks = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun"}
         tool = next((tool for lock, tool in locks.items() if has(lock)), "npm")
-        try:
-            scripts = dict(json.loads(text("package.json"))["scripts"])
-        except (ValueError, KeyError, TypeError):
-            scripts = {}
+        scripts = parsed(json.loads, "package.json", "scripts")
         if "no test specified" in str(scripts.get("test")):  # What `npm init` writes.
             del scripts["test"]
         setup = f"{tool} install"
@@ -120,11 +130,14 @@ def _commands(root: Path) -> tuple[str, str, str]:
     elif has("go.mod"):
         setup, check, lint = "go mod download", "go test ./...", "go vet ./..."
     elif has("uv.lock"):
-        setup, check = "uv sync --all-extras && uv pip install pytest", "uv run --no-sync pytest"
+        setup = f"uv sync{extra and f' --extra {extra}'}; uv pip install pytest"
+        check = "uv run --no-sync pytest"
     elif has("pyproject.toml", "setup.py", "requirements.txt"):
-        wanted = "-r requirements.txt" if has("requirements.txt") else "-e ."
+        wanted = (
+            "-r requirements.txt" if has("requirements.txt") else f"-e '.{extra and f'[{extra}]'}'"
+        )
         inner = Path(sysconfig.get_path("scripts", "venv", {"base": ".venv"}), "python")
-        setup = f"{python} -m venv .venv && {inner} -m pip install pytest {wanted}"
+        setup = f"{python} -m venv .venv; {inner} -m pip install pytest {wanted}"
         check = f"{inner} -m pytest"
     elif any(root.glob("test*.py")):
         check = f"{python} -m unittest"

@@ -31,6 +31,7 @@ NO_REF = Text(
 
 
 def work(bench: Workbench) -> Report:
+    candidates(bench, bench.work.cli)  # If there is none, say so before a long setup.
     bench.open()
     bench.keep_edits()
     if failure := set_up(bench):
@@ -143,7 +144,7 @@ def _run(bench: Workbench, stage: str, command: str) -> Outcome:
     if not code:
         return Outcome(True)
     output = evidence.COLOUR.sub("", logs.tail(log)) or f"exit code {code}"
-    return Outcome(False, evidence.failures(logs.lines(log)), output)
+    return Outcome(False, evidence.failures(logs.lines(log, last=8 << 20)), output)
 
 
 def _history(report: Report) -> str:

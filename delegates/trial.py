@@ -35,8 +35,8 @@ class Trial:
 
     @property
     def started(self) -> bool:
-        """Whether a hub has come up in this phase."""
-        return self._started.exists() and self._started.read_text("ascii") == self._read("phase")
+        """Whether a hub has come up in this phase, if there is a trial."""
+        return self._read("phase") in ("", self._started.exists() and self._started.read_text())
 
     def reject(self) -> None:
         if self._read("phase") == "trying":

@@ -74,9 +74,7 @@ def _find(settings: Settings, name: str) -> Iterator[Cli]:
     if not (path := shutil.which(os.path.expanduser(program), path=env.get("PATH"))):
         return
     home = user_home(env)
-    state = [home / place for place in adapter.state] if adapter else []
-    if adapter and (moved := env.get(adapter.moved_by)):
-        state = [Path(moved)]
+    state = [home / env.get(adapter.moved_by, adapter.state)] if adapter else []
     state += [home / place.removeprefix("~/") for place in config.state]
     yield Cli(name, (path, *rest), env, tuple(state), adapter)
 
@@ -147,16 +145,19 @@ def _turn(
 
     if keep:
         work.session, work.reopen = reading.session, []
+    arguments, guarded = [], []
     if adapter:
         cli.state[0].mkdir(parents=True, exist_ok=True)
+        arguments = adapter.arguments(reading.session, bench.network)
+        guarded = [Path(os.path.normpath(cli.state[0] / name)) for name in adapter.guarded]
     try:
         code, log = bench.execute(
             cli.name,
-            [*cli.command, *(adapter.arguments(reading.session, bench.network) if adapter else ())],
+            [*cli.command, *arguments],
             cli.env,
             prompt=prompt,
             state=cli.state,
-            guarded=[cli.state[0] / name for name in adapter.guarded] if adapter else (),
+            guarded=guarded,
             network=True,
             watch=watch if adapter else None,
         )

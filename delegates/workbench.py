@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -138,6 +139,8 @@ class Workbench:
         if self.run.cancelled:
             raise Cancelled
         env = {**env, "PWD": self.order.tree, MARK: self._mark}
+        # What is absent cannot be made read-only, so it is taken away again if it appears.
+        absent = [path for path in guarded if self._sandbox and not os.path.lexists(path)]
         if self._sandbox:
             cache = Path(self.order.cache)
             cache.mkdir(parents=True, exist_ok=True)
@@ -149,6 +152,9 @@ class Workbench:
             self._supervise(process, log, watch)
         finally:
             end_tree(os.getpid(), self._mark, grace=3)
+            for path in absent:
+                if path.parent in state and os.path.lexists(path):
+                    shutil.move(path, self._next(f"set-aside-{path.name}"))
         return process.wait(), log
 
     def trusted(self, stage: str, command: str, seconds: float) -> tuple[int, Path]:
@@ -166,6 +172,8 @@ class Workbench:
         self.save()
         for log in (*self.run.folder.glob("*.out"), *self.run.folder.glob("*.err")):
             logs.trim(log)
+        if not self.tree.exists and Path(self.order.cache).parent == self.run.folder.parent:
+            shutil.rmtree(self.order.cache, ignore_errors=True)
 
     def _come_back(self) -> None:
         self.tree.git("checkout", "-q", "--force", self.progress.away)
@@ -192,7 +200,8 @@ class Workbench:
             *(path for path in guarded if not path.is_symlink()),  # A job could have planted one.
         ]
         hidden = [Path(self.order.home), user_home(env) / ".ssh"]
-        return Access(self.tree.path, [self.tree.path, *writable], readable, hidden, network)
+        writable = [self.tree.path, *writable]
+        return Access(self.tree.path, writable, readable, hidden, network, empty=[user_home(env)])
 
     def _start(
         self, stage: str, argv: Sequence[str], env: Mapping[str, str], cwd: Path, prompt: str = ""
@@ -200,9 +209,9 @@ class Workbench:
         """Its streams are files, so it never waits for us. A CLI's errors get their own."""
         self.progress.stage = stage
         self.save()
-        given, log = (step := self._next(stage)).with_suffix(".in"), step.with_suffix(".out")
+        log = self._next(f"{stage}.out")
+        given, errors = log.with_suffix(".in"), log.with_suffix(".err") if prompt else log
         given.write_bytes(prompt.encode(errors="replace"))
-        errors = step.with_suffix(".err") if prompt else log
         with open(given, "rb") as stdin, open(log, "ab") as stdout, open(errors, "ab") as stderr:
             process = subprocess.Popen(
                 argv,

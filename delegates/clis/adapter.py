@@ -49,11 +49,11 @@ class Adapter:
     read: Callable[[Reading, Event], None]
     reopen: Callable[[str], list[str]]
     """The arguments that open a session in the CLI's own interface."""
-    state: tuple[str, ...]
+    state: str
     """Where it keeps its login and sessions, under the owner's home."""
     moved_by: str
-    """The variable that moves the first of those."""
+    """The variable that moves that folder."""
     guarded: tuple[str, ...]
-    """What in that folder could run code when the owner next starts the CLI: kept read-only."""
+    """What in or beside it could run code when the owner next starts the CLI: kept read-only."""
     confines: bool = False
     """It can keep its commands off the network."""

@@ -36,7 +36,10 @@ ADAPTER = Adapter(
     arguments,
     read,
     lambda session: ["--resume", session],
-    state=(".claude", ".claude.json"),
+    state=".claude",
     moved_by="CLAUDE_CONFIG_DIR",
-    guarded=("settings.json", "CLAUDE.md", "hooks", "plugins", "skills", "commands", "local"),
+    guarded=(
+        *("../.claude.json", ".claude.json", "settings.json", "CLAUDE.md"),
+        *("hooks", "plugins", "skills", "commands", "agents", "local"),
+    ),
 )

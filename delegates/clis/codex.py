@@ -35,7 +35,7 @@ ADAPTER = Adapter(
     arguments,
     read,
     lambda session: ["resume", session],
-    state=(".codex",),
+    state=".codex",
     moved_by="CODEX_HOME",
     guarded=("config.toml", "hooks.json", "AGENTS.md", "rules", "packages"),
     confines=True,

@@ -34,7 +34,7 @@ ADAPTER = Adapter(
     arguments,
     read,
     reopen,
-    state=(".kimi-code",),
+    state=".kimi-code",
     moved_by="KIMI_CODE_HOME",
     guarded=("config.toml", "mcp.json", "AGENTS.md", "plugins", "skills", "bin"),
 )

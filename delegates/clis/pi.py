@@ -27,7 +27,7 @@ ADAPTER = Adapter(
     arguments,
     read,
     lambda session: ["--session", session],
-    state=(".pi/agent",),
+    state=".pi/agent",
     moved_by="PI_CODING_AGENT_DIR",
     guarded=("settings.json", "models.json", "AGENTS.md", "extensions", "skills", "npm", "git"),
 )

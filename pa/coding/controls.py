@@ -54,11 +54,11 @@ class Controls:
         }
 
     async def listing(self, limit: int = 10) -> str:
-        await self._dispatcher.advance()
+        await self._dispatcher.catch_up()
         return "\n".join(f"- {self._line(job)}" for job in self._coding.latest(limit)) or NONE()
 
     async def show(self, number: int) -> Post:
-        await self._dispatcher.advance()
+        await self._dispatcher.catch_up()
         if not (job := self._coding.get(number)).busy:
             return cards.final(job, self._coding.tree_of(job))
         return Post(
@@ -67,14 +67,14 @@ class Controls:
 
     async def act(self, number: int, action: str) -> str:
         coding = self._coding
-        await self._dispatcher.advance()
+        await self._dispatcher.catch_up()
         {"merge": coding.merge, "discard": coding.discard, "cancel": coding.cancel}[action](number)
         standing = await self.standing(number)
         return STOPPING() if action == "cancel" else standing
 
     async def standing(self, number: int) -> str:
-        """Start what is stored, for there may be no daemon to do so, and say where a job stands."""
-        await self._dispatcher.advance()
+        """Where a job stands, in words that hold no outside text."""
+        await self._dispatcher.catch_up()
         return f"{cards.JOB(id=number)}: {cards.STATES[self._coding.get(number).state]()}"
 
     def _line(self, job: Job) -> str:

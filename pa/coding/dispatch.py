@@ -44,18 +44,24 @@ class Dispatcher:
     def __init__(self, hub: Hub, coding: Coding, recall: Callable[[Job], Awaitable[str]]) -> None:
         self._hub, self._coding, self._recall = hub, coding, recall
         self._watched: dict[int, _Watched] = {}
-        self._one_at_a_time = asyncio.Lock()
+        self._one_at_a_time, self._serving = asyncio.Lock(), False
 
     async def serve(self) -> None:
         """Only while a runner is at work is there anything to look at."""
+        self._serving = True
         while True:
             self._coding.changed.clear()
-            await self.advance()
+            await self._advance()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TICK if self._watched else None):
                     await self._coding.changed.wait()
 
-    async def advance(self) -> None:
+    async def catch_up(self) -> None:
+        """Do once what the service would, for a command that runs with no daemon."""
+        if not self._serving:
+            await self._advance()
+
+    async def _advance(self) -> None:
         """Collect what has ended, and start what may start."""
         coding = self._coding
         async with self._one_at_a_time:
@@ -167,7 +173,7 @@ class Dispatcher:
         if alive:
             return
         if not (report := run.read(Report)):
-            if watched.launches < STARTS and run.folder.exists():
+            if watched.launches < STARTS:
                 watched.launches += 1
                 run.launch()
                 return

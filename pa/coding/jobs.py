@@ -170,7 +170,9 @@ class Coding:
         if job.kind == "land" and job.report:
             summary, review = f"{job.report.summary}\n\n{report.summary}".strip(), job.report.review
             report = replace(report, summary=summary, review=review)
-        if report.verdict != "blocked":
+        if job.report and job.work.git_dir and not report.commit:  # It never saw the worktree.
+            report = replace(report, commit=job.report.commit, diffstat=job.report.diffstat)
+        if job.kind == "work" or report.verdict in ("merged", "deployed", "rolled_back"):
             job.work.landing = None
         job.report, job.seconds = report, job.seconds + report.seconds
         more = job.given < len(job.requests) and job.launched and report.verdict != "cancelled"

@@ -27,6 +27,7 @@ TAKEN = Text(
     "The name {name} is taken by {path}. Choose another.",
     "名称 {name} 已被 {path} 占用，请换一个。",
 )
+NOT_FULL = Text("must be a full path.", "应为完整路径。")
 IN_WORKSPACE = Text(
     "{path} is in the agent's workspace, where its shell could change what git runs. "
     "Move it elsewhere first.",
@@ -52,6 +53,8 @@ class Projects:
 
     def get(self, name: str) -> Project:
         project = self._all[self.named(name)]
+        if not project.root.is_absolute():
+            raise self._hub.config.problem(f"projects.{name}.path", NOT_FULL())
         self._refuse_workspace(project.root)
         return project
 
