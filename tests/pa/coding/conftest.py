@@ -1,5 +1,6 @@
 import pytest
 
+from pa.coding import capability
 from tests.owner import Owner
 from tests.standins.coding import Coder, project_config, sample_repository
 from tests.support import eventually, need
@@ -7,6 +8,10 @@ from tests.support import eventually, need
 
 class Desk(Owner):
     """An owner with a running hub and the project `blog`."""
+
+    def __init__(self, hub, coding, memory):
+        super().__init__(hub)
+        self.coding, self.memory, self.unread = coding, memory, []
 
     async def call(self, name, /, **args):
         return await self.hub.api[name](**args)
@@ -16,7 +21,6 @@ class Desk(Owner):
 
     async def next(self):
         """The next post."""
-        self.unread = getattr(self, "unread", [])
         await eventually(lambda: self.unread.extend(self.posts()) or self.unread)
         return self.unread.pop(0)
 
@@ -55,8 +59,16 @@ def blog(tmp_path):
 
 
 @pytest.fixture
-def open_desk(tmp_path, open_hub, coder, blog):
+def open_desk(tmp_path, open_hub, coder, blog, monkeypatch):
     """The default CLI is `shell`, which runs the task's `RUN` line."""
+
+    installed, install = {}, capability.install
+
+    def noting(hub, files, memory):
+        installed.update(coding=install(hub, files, memory), memory=memory)
+        return installed["coding"]
+
+    monkeypatch.setattr(capability, "install", noting)
 
     async def open_it(*clis, settings=None, more="", serve=True, **project):
         need("bwrap")
@@ -68,6 +80,6 @@ def open_desk(tmp_path, open_hub, coder, blog):
         hub = await open_hub()
         if serve:
             hub.start()
-        return Desk(hub)
+        return Desk(hub, **installed)
 
     return open_it
