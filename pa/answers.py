@@ -1,5 +1,7 @@
 """What the owner is sent as a turn goes on and ends."""
 
+from collections.abc import Callable
+
 from harness.agent.conversations import Conversations
 from harness.agent.events import Ended, Event, Spoke
 from harness.agent.messages import OWNER
@@ -23,6 +25,8 @@ SET_ASIDE = Text(
 
 class Answers:
     def __init__(self, chat: Chat, conversations: Conversations) -> None:
+        self.editors: list[Callable[[Turn, Post], Post]] = []
+        """Each may change the post with which a turn ends."""
         self._chat, self._conversations = chat, conversations
         conversations.listeners.append(self._report)
         chat.buttons["go_on"] = self._go_on
@@ -33,8 +37,9 @@ class Answers:
         post = None
         if isinstance(event, Spoke) and turn.origin == OWNER:
             post = Post(event.text, quiet=True, marked=turn.marked)
-        elif isinstance(event, Ended):
-            post = closing(turn, event)
+        elif isinstance(event, Ended) and (post := closing(turn, event)):
+            for edit in self.editors:
+                post = edit(turn, post)
         if post:
             self._chat.send(turn.conversation, post)
 

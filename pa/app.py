@@ -31,7 +31,7 @@ CAPABILITIES: dict[str, tuple[str, ...]] = {
     "pa.skills": ("pa.files",),
     "pa.mcp.capability": ("pa.memory.capability", "pa.vault"),
     "pa.schedules.capability": ("pa.shell",),
-    "pa.timetable": ("pa.files", "pa.qq.capability", "pa.schedules.capability"),
+    "pa.timetable.capability": ("pa.files", "pa.qq.capability", "pa.schedules.capability"),
     "pa.upkeep.capability": (),
 }
 

@@ -52,7 +52,7 @@ class Hub(Runtime):
         """What the command line may call: coroutine functions or async generators, on JSON."""
         self._handbook = HANDBOOK.read_text(encoding="utf-8").strip()
 
-        Answers(self.chat, self.conversations)
+        self.answers = Answers(self.chat, self.conversations)
         errors = Tool.of(self.audit.recent_errors, reads=True)
         self.tools.add_family(Family("errors", "your own recent failures", [errors]))
         self.api["audit"] = self.audit.entries
