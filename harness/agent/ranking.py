@@ -10,6 +10,8 @@ AROUND = {-2: 0.25, -1: 0.4, 1: 0.25, 2: 0.15}
 """What a neighbour's words count for. A reply is about what it answers, so earlier ones lead."""
 SESSION = 0.25
 """The share of the score that comes from the rest of the session."""
+MEANING = 0.3
+"""The weight of likeness in meaning, beside that of the words."""
 NAMED_SPEAKER = 1.5
 ASKS = 0.85
 """A question repeats a query's words more often than it holds the answer."""
@@ -20,7 +22,9 @@ def damping(size: int, usual: float) -> float:
     return 1 - B + B * size / usual
 
 
-def rank(rows: Iterable[Row], weights: Mapping[str, float], usual: float) -> dict[int, float]:
+def rank(
+    rows: Iterable[Row], weights: Mapping[str, float], usual: float, alike: Mapping[int, float]
+) -> dict[int, float]:
     """Each row's score by id. Holding every term once, at the `usual` size, scores about 1."""
     dense = [term for term in weights if is_dense(term)]
     places = {(row["session"] or row["id"], row["position"]): row for row in rows}
@@ -30,7 +34,7 @@ def rank(rows: Iterable[Row], weights: Mapping[str, float], usual: float) -> dic
         sessions.setdefault(session, set()).update(found)
     topical = {session: sum(weights[t] for t in found) for session, found in sessions.items()}
     names = {name: set(terms(name)) for name in {row["speaker"] for row in places.values()}}
-    total, scores = sum(weights.values()), {}
+    total, scores = sum(weights.values()) or 1, {}
     for (session, position), row in places.items():
         found = dict(counts[session, position])
         for step, share in AROUND.items():
@@ -39,15 +43,16 @@ def rank(rows: Iterable[Row], weights: Mapping[str, float], usual: float) -> dic
         name = names[row["speaker"]]
         for term in weights.keys() & {*day_terms(row["day"]), *name}:
             found[term] = found.get(term, 0) + 1
-        if not found:
+        if not found and row["id"] not in alike:
             continue
         score = sum(weights[term] * n * (K1 + 1) / (n + K1) for term, n in found.items())
-        score = (1 - SESSION) * score + SESSION * topical[session]
+        score = ((1 - SESSION) * score + SESSION * topical[session]) / total
+        score += MEANING * alike.get(row["id"], 0)
         if name and 2 * len(weights.keys() & name) >= len(name):
             score *= NAMED_SPEAKER
         if row["text"].endswith(("?", "？")):
             score *= ASKS
-        scores[row["id"]] = score / total
+        scores[row["id"]] = score
     return scores
 
 

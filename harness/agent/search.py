@@ -28,8 +28,6 @@ COUNTED = 2_000
 """A term's entries are counted this far back, and the rest is estimated."""
 CHARACTER = 0.6
 """A single Chinese character says less than a word does."""
-MEANING = 0.6
-"""The weight of likeness in meaning, beside that of the words."""
 END_OF_TIME = 1e11
 
 MIGRATIONS = [
@@ -210,9 +208,7 @@ class _Search:
         closest = sorted(alike, key=alike.__getitem__, reverse=True)[:wanted]
         chosen = self._candidates(counts, weights, usual, wanted) + closest
         rows = self._with_neighbours(chosen)
-        scores = rank(rows.values(), weights, usual)
-        for number in rows.keys() & alike.keys():
-            scores[number] = scores.get(number, 0) + MEANING * alike[number]
+        scores = rank(rows.values(), weights, usual, alike)
         best = sorted(scores, key=lambda number: (-scores[number], -number))[: query.limit]
         return [Hit(_entry(rows[number]), scores[number]) for number in best]
 

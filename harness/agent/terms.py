@@ -12,15 +12,16 @@ import Stemmer
 _DENSE = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af\u0e01-\u0e4e"
 _RUN = re.compile(f"[{_DENSE}]+")
 _WORD = re.compile(rf"[^\W_{_DENSE}]{{1,40}}")
+_NEGATED = re.compile(r"\b[a-z]{1,6}n['’]t\b")
 _ACCENT = re.compile("[\u0300-\u036f]")
 
 _STOP_WORDS = """a about after again all also am an and any are as at be because been before being
-both but by can could d did didn do does doesn doing don down during each for from had has have
-having he her here hers herself him himself his how i if in into is isn it its itself just ll m me
-might more most my myself no nor not of off on once only or other our ours out over re s she should
-so some such t than that the their theirs them themselves then there these they this those through
-to too until up us ve very was wasn we were what when where which while who whom whose why will with
-would you your yours yourself"""
+both but by can could d did do does doing down during each for from had has have having he her here
+hers herself him himself his how i if in into is it its itself just ll m me might more most my
+myself no nor not of off on once only or other our ours out over re s she should so some such t than
+that the their theirs them themselves then there these they this those through to too until up us ve
+very was we were what when where which while who whom whose why with would you your yours
+yourself"""
 _STOP_CHARACTERS = (
     "的了是在我你您他她它们吗呢吧啊呀么什哪这那和与就都也还很有个些过得着给把被怎不一"
 )
@@ -80,6 +81,8 @@ def fold(text: str) -> str:
 
 def stems(folded: str) -> list[str]:
     """The stems of the spaced words that carry meaning."""
+    if "n't" in folded or "n’t" in folded:  # Or "don't" would be Don, and "won't" a win.
+        folded = _NEGATED.sub("", folded)
     words = [_BASE.get(word, word) for word in _WORD.findall(folded) if word not in _STOP]
     found: list[str] = _local.stem(words)
     return found

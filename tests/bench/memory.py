@@ -42,7 +42,10 @@ def write(path, rows):
 def run(pa, *args, stdin=""):
     done = subprocess.run(
         [*pa.argv, "memory", *map(str, args)],
-        **{"input": stdin, "env": pa.env, "capture_output": True, "encoding": "utf-8"},
+        input=stdin,
+        env=pa.env,
+        capture_output=True,
+        encoding="utf-8",
     )
     assert not done.returncode, done.stderr
     return done.stdout

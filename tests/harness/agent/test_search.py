@@ -38,13 +38,14 @@ def keys(index, text, **more):
         ("ＰＹＴＨＯＮ", "用python写"),
         ("cafe", "Meet at the Café"),
         ("What did I buy?", "Bought two kettles"),
+        ("Don", "Don called"),
         ("running", "She runs daily"),
         ("東京タワー", "昨日東京タワーに行った"),
         ("13800138000", "电话13800138000。"),
     ],
 )
 def test_finds(index, query, text):
-    index.add(Entry("other", "nothing alike 别的事情", 1), Entry("wanted", text, 1))
+    index.add(Entry("other", "don't mind 别的事情", 1), Entry("wanted", text, 1))
     assert keys(index, query) == ["wanted"]
 
 
