@@ -25,7 +25,7 @@ CAPABILITIES: dict[str, tuple[str, ...]] = {
     "pa.mail.capability": ("pa.files",),
     "pa.web.capability": ("pa.files",),
     "pa.documents.capability": ("pa.files",),
-    "pa.voice": (),
+    "pa.voice": ("pa.files",),
     "pa.personas": (),
     "pa.specialists": (),
     "pa.skills": ("pa.files",),

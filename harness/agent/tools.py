@@ -129,6 +129,8 @@ class Family:
     """Told to the model when it loads them."""
     discover: Callable[[], Awaitable[list[Tool]]] | None = None
     """Finds the tools, where that takes a connection."""
+    outside: bool = False
+    """Someone else described the tools: loading them marks the context, and no other sees them."""
 
 
 class Toolbox:
@@ -168,6 +170,8 @@ class Toolbox:
         loads = "".join(call.arguments for call in calls if call.name == "load_tools")
         tools = list(self.always.values())
         for family in self.families.values():
+            if family.outside and not any(message.marked for message in history):
+                continue
             if f'"{family.name}"' in loads or any(tool.name in used for tool in family.tools):
                 tools += family.tools
         return list(filter(self._allowed, tools))
@@ -179,13 +183,14 @@ class Toolbox:
             raise Problem(f"There is no tool {name!r}. Try: {', '.join(near)}.")
         return tools[name]
 
-    async def load_tools(self, family: str) -> str:
+    async def load_tools(self, family: str) -> str | Outside:
         """Load a family of further tools. Families:"""
         if not (found := self.families.get(family)):
             raise Problem(f"There is no family {family!r}. Try: {', '.join(self.families)}.")
         if found.discover:
             found.tools = await found.discover()
-        return f"Loaded: {', '.join(tool.name for tool in found.tools)}.\n{found.guide}".strip()
+        loaded = f"Loaded: {', '.join(tool.name for tool in found.tools)}.\n{found.guide}".strip()
+        return Outside(family, loaded) if found.outside else loaded
 
     def _check(self, tools: Iterable[Tool]) -> None:
         taken = set(self.all())
