@@ -5,7 +5,6 @@ import select
 import socket
 import ssl
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -84,6 +83,7 @@ class Session:
 
     def __init__(self, account: Account) -> None:
         self._client: Any = _Client(account.imap)
+        self._selected: tuple[Folder, int] | None = None
         try:
             self._log_in(account)
             self._folders = self._find_folders()
@@ -114,15 +114,21 @@ class Session:
         return found
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._client.shutdown()
+        self._client.wire.shutdown()
 
     def open(self, folder: Folder, *, write: bool = False) -> State | None:
         """Select a folder afresh, which shows new mail. None if there is no such folder."""
         if folder not in self._folders:
             return None
         facts = self._client.select_folder(self._folders[folder], readonly=not write)
+        self._selected = (folder, facts[b"UIDVALIDITY"])
         return State(facts[b"UIDVALIDITY"], facts.get(b"UIDNEXT", 0), facts[b"EXISTS"])
+
+    def return_to(self, folder: Folder, validity: int) -> bool:
+        """Select a folder unless it still is, for that is slow. False if it was renumbered."""
+        if self._selected != (folder, validity):
+            self.open(folder)
+        return self._selected == (folder, validity)
 
     def find(self, mail: MailId, *, write: bool = False) -> Stub:
         state = self.open(mail.folder, write=write)

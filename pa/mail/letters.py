@@ -216,9 +216,8 @@ class _Page(HTMLParser):
     @classmethod
     def text(cls, html: str) -> str:
         page = cls()
-        page.feed(html[: 2 * LONGEST_TEXT])
-        page.close()
-        page.handle_endtag("a")
+        # A last tag flushes the text. `close` would too, but in quadratic time on broken tags.
+        page.feed(html[: 2 * LONGEST_TEXT] + "</a>")
         lines = (" ".join(line.split()) for line in "".join(page._out).split("\n"))
         return "\n".join(filter(None, lines))
 

@@ -16,7 +16,7 @@ from pa.markdown import plain
 JUST_BEFORE = 600
 """Seconds. A site often sends its code before the model has begun to wait for it."""
 EAGER_SECONDS, EAGER_POLL = 900, 1.5
-"""While a wait is young we look often, for no server announces what lands in Junk."""
+"""While a wait for a code is young we look often, for no server announces what lands in Junk."""
 GRACE = 300
 """How long past a deadline a mailbox that is down may keep us from knowing the answer."""
 AT_ONCE = 5
@@ -101,11 +101,10 @@ class Waits:
     def patience(self, usual: float) -> float:
         """Seconds until the next look."""
         now = time.time()
-        limits = (
-            EAGER_POLL if now < wait.began + EAGER_SECONDS else max(wait.until - now, EAGER_POLL)
-            for wait in self.all().values()
-        )
-        return min([usual, *limits])
+        for wait in self.all().values():
+            eager = now < wait.began + EAGER_SECONDS and not wait.answers
+            usual = min(usual, EAGER_POLL if eager else max(wait.until - now, 0))
+        return usual
 
     def _announce(self, number: int, wait: Wait) -> None:
         what = plain(f"{wait.sender} {wait.containing}"[:200])

@@ -132,7 +132,7 @@ class Watcher:
         self, folder: Folder, cursor: Cursor, uids: list[int], session: "Session"
     ) -> list[Found] | None:
         """None if the folder has been renumbered meanwhile."""
-        if not (state := session.open(folder)) or state.validity != cursor.validity:
+        if not session.return_to(folder, cursor.validity):
             return None
         found = []
         for stub in session.stubs(uids):
