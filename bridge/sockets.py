@@ -134,7 +134,7 @@ def check_url(config: Config, key: str, url: str) -> str:
 class Dialer:
     def __init__(self, link: Link, config: Config, settings: DialConfig) -> None:
         self._link, self._settings, self._options = link, settings, dict(OPTIONS)
-        self._running, self._why = False, AWAY()
+        self._running, self._why, self._dialling = False, AWAY(), asyncio.Lock()
         host = check_url(config, "bridge.url", settings.url)
         if not (settings.url.startswith("wss:") or is_loopback(host)):
             raise config.problem("bridge.url", NEEDS_TLS())
@@ -162,11 +162,11 @@ class Dialer:
 
     async def ask(self, frame: Frame, kind: type[T]) -> T:
         """Like `Link.ask`, with the reason if the bot is away. Without `run`, it dials itself."""
-        if self._link.connected:
-            return await self._link.ask(frame, kind)
         if self._running:
-            raise Problem(self._why)
-        async with await self._connect() as socket:
+            if not self._link.connected:
+                raise Problem(self._why)
+            return await self._link.ask(frame, kind)
+        async with self._dialling, await self._connect() as socket:
             carrying = asyncio.create_task(self._link.run(socket))
             try:
                 await asyncio.sleep(0)

@@ -42,19 +42,14 @@ def _hear(bot: Bot, line: Line) -> None:
     if line.user in bot.ignored or not bot.addressed(line):
         return
     owner = line.user == bot.owner
-    name, _, args = " ".join(unicodedata.normalize("NFKC", line.content.words).split()).partition(
-        " "
-    )
-    if (
-        (owner or line.admin)
-        and name[:1] == "/"
-        and (command := bot.commands.get(name[1:].lower()))
-    ):
-        bot.sender.say(line.group, command(line, args), reply_to=line.id, lasts=ANSWER_LASTS)
+    name, *args = unicodedata.normalize("NFKC", line.content.words).split() or [""]
+    command = bot.commands.get(name[1:].lower()) if name.startswith("/") else None
+    if command and (owner or line.admin):
+        _reply(bot, line, command(line, " ".join(args)))
     elif not owner and bot.groups.muted(line.group):
         return
     elif not owner and not bot.asks.allowed(line):
-        _excuse(bot, line.group, TOO_MANY, line.id)
+        _excuse(bot, line, TOO_MANY)
     else:
         who = "your owner" if owner else "a member"
         note = f"[#{line.id}, to you from {who}, {line.speaker}:]"
@@ -83,9 +78,8 @@ async def _brief(bot: Bot, turn: Turn, message: Message) -> Message:
     for line in shown:
         outside += (Outside(f"in #{line.id}", t) for t in await attachments.forwards(bot, line))
     images = tuple(map(str, await attachments.images(bot, shown)))
-    return replace(
-        message, text=message.text if asked else "", outside=tuple(outside), images=images
-    )
+    text = message.text if asked else ""  # It was recalled while it waited.
+    return replace(message, text=text, outside=tuple(outside), images=images)
 
 
 def _answer(bot: Bot, turn: Turn, event: Event) -> None:
@@ -96,13 +90,18 @@ def _answer(bot: Bot, turn: Turn, event: Event) -> None:
     if not asked or (turn.origin.id != bot.owner and bot.groups.muted(group)):
         return
     if event.how in ("answered", "paused"):
-        bot.sender.say(group, plain(event.text), reply_to=asked[-1].id, lasts=ANSWER_LASTS)
+        _reply(bot, asked[-1], plain(event.text))
     elif event.how != "parked":
-        _excuse(bot, group, SPENT if isinstance(event.error, OverBudget) else FAILED, asked[-1].id)
+        _excuse(bot, asked[-1], SPENT if isinstance(event.error, OverBudget) else FAILED)
 
 
-def _excuse(bot: Bot, group: str, excuse: Text, reply_to: int) -> None:
+def _excuse(bot: Bot, line: Line, excuse: Text) -> None:
     """Seldom, or the excuses would be a flood of their own."""
-    if bot.db.get(f"excused:{group}", 0) < time.time() - WINDOW:
-        bot.db.set(f"excused:{group}", time.time())
-        bot.sender.say(group, excuse(), reply_to=reply_to, lasts=ANSWER_LASTS)
+    key = f"excused:{line.group}:{excuse.en}"
+    if line.user == bot.owner or bot.db.get(key, 0) < time.time() - WINDOW:
+        bot.db.set(key, time.time())
+        _reply(bot, line, excuse())
+
+
+def _reply(bot: Bot, line: Line, text: str) -> None:
+    bot.sender.say(line.group, text, reply_to=line.id, lasts=ANSWER_LASTS)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from harness.host.config import NOT_UTF8
 from harness.host.errors import Problem
 from harness.host.language import Text
 from harness.host.runtime import Runtime
@@ -41,6 +42,7 @@ class Groups:
         for group in self.listed:
             if not re.fullmatch("[0-9]+", group):
                 raise runtime.config.problem(f"groups.{group}", NOT_NUMBER())
+            self.persona(group)
 
     def check(self, group: str) -> str:
         if group not in self.listed:
@@ -65,7 +67,10 @@ class Groups:
     def persona(self, group: str) -> str:
         for path in (self._personas / f"{group}.md", self._personas / "default.md"):
             if path.exists():
-                return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+                try:
+                    return path.read_text(encoding="utf-8-sig").strip()
+                except UnicodeDecodeError:
+                    raise Problem(NOT_UTF8(file=path)) from None
         return prompt("persona")
 
     def describe(self, group: str) -> str:

@@ -22,6 +22,7 @@ MIGRATIONS = [
         name TEXT NOT NULL, admin INTEGER NOT NULL, at REAL NOT NULL, message_id TEXT NOT NULL,
         seq INTEGER, tag TEXT NOT NULL, position INTEGER NOT NULL, live INTEGER NOT NULL);
     CREATE INDEX lines_in_order ON lines (grp, position);
+    CREATE INDEX lines_of_user ON lines (grp, user, position);
     CREATE INDEX lines_by_message ON lines (grp, message_id)"""
 ]
 
@@ -79,10 +80,10 @@ class History:
             self._index.add(Entry(number, line.content.text, line.at, line.name, group, group))
         return replace(line, id=number)
 
-    def claim(self, group: str, text: str, since: float, tag: str) -> bool:
+    def claim(self, group: str, text: str, after: int, tag: str) -> bool:
         """Whether catching up found this message of the bot's own. Each is claimed once."""
-        where = "user = ? AND NOT live AND at >= ?"
-        for line in self._select(group, where, self._onebot.self_id, since, limit=50):
+        where = "user = ? AND NOT live AND id > ?"
+        for line in self._select(group, where, self._onebot.self_id, after, limit=50):
             if line.content.text.split() == text.split():
                 return bool(self.add(replace(line, tag=tag)))
         return False
@@ -116,6 +117,9 @@ class History:
         return next(
             (line.at for line in self._select(group, "user = ? AND at < ?", user, before)), 0
         )
+
+    def last_id(self) -> int:
+        return self._db.value("SELECT max(id) FROM lines") or 0
 
     def last_seq(self, group: str) -> int:
         return self._db.value("SELECT max(position) FROM lines WHERE grp = ?", group) or 0

@@ -120,6 +120,9 @@ class Intake:
                 return
             group = PRIVATE
         elif group not in self._groups.listed:
+            if event.get("message_type") == "group" and group not in self._groups.names:
+                self._groups.names[group] = ""
+                log.info("group %s is ignored: add [groups.%s] to the config", group, group)
             return
         if notice in ("group_recall", "friend_recall"):
             self._history.recall(group, str(event["message_id"]))

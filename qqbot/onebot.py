@@ -92,6 +92,7 @@ class OneBot:
         self.self_id = ""
         self._runtime = runtime
         self._socket: Connection | None = None
+        self._heard = False
         self._calls: dict[str, asyncio.Future[Event]] = {}
         if bool(settings.url) == bool(settings.listen):
             raise config.problem("onebot", ONE_WAY())
@@ -130,8 +131,9 @@ class OneBot:
         while True:
             try:
                 async with connect(url, additional_headers=headers, proxy=None, **OPTIONS) as peer:
+                    self._heard = False
                     await self._attend(peer)
-                failures = 0
+                failures = 0 if self._heard else failures + 1
             except (OSError, EOFError, WebSocketException, Problem) as error:
                 problem = error if isinstance(error, Problem) else Problem(f"{AWAY()} ({error})")
                 if not failures:
@@ -191,7 +193,7 @@ class OneBot:
             if (waiting := self._calls.get(str(event.get("echo")))) and not waiting.done():
                 waiting.set_result(event)
             return None
-        self.self_id = str(event.get("self_id") or self.self_id)
+        self.self_id, self._heard = str(event.get("self_id") or self.self_id), True
         try:
             if event.get("meta_event_type") == "heartbeat":
                 self._become("logged_out" if event["status"].get("online") is False else "online")

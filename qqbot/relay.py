@@ -84,10 +84,12 @@ class Relays:
         }
         said, *quotes = await self._passages(asked, list(others.values()))
         key, last = context.errand, asked[-1]
+        # Before the agent has named its projects, the model can only have guessed.
+        project = project[:100] if self._db.get("projects") else ""
         follows = next((line.tag for line in quoted if line.tag), "")
         frame = Relay(
             *(key, group, last.name, said, tuple(quotes)),
-            *(coding, project[:100], follows, recent_errors(bot)),
+            *(coding, project, follows, recent_errors(bot)),
         )
         with self._db.transaction():
             sql = "INSERT OR IGNORE INTO relays VALUES (?, ?, ?, ?, ?)"
@@ -109,6 +111,8 @@ class Relays:
                     images.append(File(path.name, path.read_bytes()))
                     room -= size
             words = "\n".join(line.content.words for line in lines)
+            if missing := sum(len(line.content.images) for line in lines) - len(images):
+                words += f"\n[Images that could not be passed on: {missing}.]"
             passages.append(Passage(lines[0].user, words, tuple(images)))
             for line in lines:
                 shared = (*line.content.shared, *await attachments.forwards(self._bot, line))

@@ -27,16 +27,16 @@ if TYPE_CHECKING:
 TRIES = 3
 MOST_PIECES = 4
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-CLOCKS_DIFFER = 300
 
 
 class _Outgoing(Struct, frozen=True, omit_defaults=True):
-    at: float
+    after: int
+    """The newest line when it was queued. QQ's clock and ours may differ by hours."""
     text: str = ""
     file: File | None = None
     reply_to: int = 0
     tag: str = ""
-    lasts: float | None = None
+    expires: float | None = None
 
     @property
     def upload(self) -> File | None:
@@ -77,12 +77,13 @@ class Sender:
         parts = pieces(self._bot.secrets.scrub(whole(text)))
         if parts[MOST_PIECES:]:
             parts[MOST_PIECES - 1 :] = [f"{parts[MOST_PIECES - 1][:-1]}…"]
+        after, expires = self._bot.history.last_id(), lasts and time.time() + lasts
         for part in parts:
-            self._outboxes[group].put(_Outgoing(time.time(), part, None, reply_to, tag, lasts))
+            self._outboxes[group].put(_Outgoing(after, part, None, reply_to, tag, expires))
             reply_to = 0
 
     def share(self, group: str, file: File) -> None:
-        self._outboxes[group].put(_Outgoing(time.time(), file=file))
+        self._outboxes[group].put(_Outgoing(self._bot.history.last_id(), file=file))
 
     def backlog(self) -> int:
         return sum(outbox.backlog() for outbox in self._outboxes.values())
@@ -94,7 +95,7 @@ class Sender:
         await bot.onebot.online.wait()
         try:
             if not (parcel.unclear and await self._arrived(group, item)):
-                if item.lasts is not None and time.time() > item.at + item.lasts:
+                if item.expires is not None and time.time() > item.expires:
                     return
                 await self._take_slot(group)
                 with bot.intake.sending(group):
@@ -110,7 +111,7 @@ class Sender:
 
     async def _arrived(self, group: str, item: _Outgoing) -> bool:
         await self._bot.intake.catch_up(group)
-        return self._bot.history.claim(group, item.content.text, item.at - CLOCKS_DIFFER, item.tag)
+        return self._bot.history.claim(group, item.content.text, item.after, item.tag)
 
     async def _take_slot(self, group: str) -> None:
         gap = self._settings.send_gap * random.uniform(1, 1.5)
@@ -145,7 +146,7 @@ class Sender:
             del self._failures[group]
             self._free_at[group] = time.monotonic() + self._settings.pause
             self._trouble(group, over=False)
-            if item.lasts is None:
+            if item.expires is None:
                 self.report(Undelivered(group, item.content.text[:200], str(problem)))
             raise Undeliverable(str(problem))
 

@@ -62,7 +62,8 @@ async def _watch(hub: Hub, link: Link, patience: float) -> None:
     while True:
         changed.clear()
         if link.connected:
-            hub.health.worked("qq")
+            for part in _parts(hub):
+                hub.health.worked(part)
             _tell(hub, gone=False)
         try:
             await asyncio.wait_for(changed.wait(), None if link.connected else patience)
@@ -75,4 +76,10 @@ def _tell(hub: Hub, *, gone: bool) -> None:
     if hub.db.get("qq.gone", False) != gone:
         with hub.db.transaction():
             hub.db.set("qq.gone", gone)
-            hub.chat.post(GONE(why=plain(hub.health.parts["qq"].problem)) if gone else BACK())
+            why = next(filter(None, (hub.health.parts[part].problem for part in _parts(hub))), "")
+            hub.chat.post(Post(GONE(why=plain(why)), marked=True) if gone else BACK())
+
+
+def _parts(hub: Hub) -> list[str]:
+    """Why a supervised bot stopped says more than that it cannot be reached."""
+    return [part for part in ("qqbot", "qq") if part in hub.health.parts]

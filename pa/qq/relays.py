@@ -118,7 +118,7 @@ class Relays:
         if not (number := self._db.insert(sql, relay.key, msgspec.json.encode(ask))):
             return None
         why = ""
-        if owner and len(ask.projects) == 1:
+        if owner and len(ask.projects) == 1 and relay.project in ("", *ask.projects):
             project, alone = ask.projects[0], all(who == self._owner for who, _ in ask.quotes)
             # Others' words may steer a job only where it can leak nothing, and never merge it.
             if alone or self._coding.offline(project):
@@ -127,7 +127,10 @@ class Relays:
                     return self._hub.chat.post(Post(started, quiet=True))
                 except Problem as problem:
                     why = NOT_STARTED(why=plain(str(problem)))
-        self._hub.chat.post(self._card(number, ask, relay.name[:60], why))
+        # Until the tap, none of its words enter the agent's history or memory.
+        chat, note = self._hub.chat, f"[A card shows the owner a request from QQ chat {ask.group}.]"
+        chat.send(chat.home, self._card(number, ask, relay.name[:60], why))
+        self._hub.conversations.record(chat.home, Message("user", note=note))
         return self._report(number, "waiting")
 
     def _keep(self, relay: Relay) -> _Ask:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import threading
+from collections.abc import Callable
 
 import click
 
@@ -19,15 +20,21 @@ def run(attached: bool) -> None:
 
 
 async def _run(attached: bool) -> None:
-    loop = asyncio.get_running_loop()
     async with open_bot(find_home("qqbot"), console=True) as bot:
-
-        def follow_parent() -> None:
-            while os.read(0, 1024):
-                pass
-            loop.call_soon_threadsafe(bot.stop)
-
         if attached:
-            threading.Thread(target=follow_parent, daemon=True).start()
+            _when_input_closes(bot.stop)
         gc.freeze()
         await bot.serve()
+
+
+def _when_input_closes(stop: Callable[[], None]) -> None:
+    loop, pipe = asyncio.get_running_loop(), os.dup(0)
+    # On Windows, a pending read of standard input holds up whatever else touches it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait() -> None:
+        while os.read(pipe, 1024):
+            pass
+        loop.call_soon_threadsafe(stop)
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -49,10 +49,11 @@ async def end(home):
 
 
 def received(home, what):
-    with contextlib.suppress(sqlite3.OperationalError):
+    try:
         with contextlib.closing(sqlite3.connect(f"file:{home}/db?mode=ro", uri=True)) as db:
             return [row[0] for row in db.execute(f"SELECT {what} FROM got")]
-    return [0]
+    except sqlite3.OperationalError:
+        return [0]
 
 
 async def main(folder):

@@ -23,11 +23,13 @@ from tests.standins.model import ModelStandin, call, say
 from tests.standins.napcat import GROUP, OWNER, NapCatStandin
 
 CHANCE = random.Random(1)
-WORDS = "今天 明天 食堂 火锅 高数 作业 考试 宿舍 快递 哈哈哈 真的 有人 一起 怎么 deadline bug lol".split()
+WORDS = "今天 明天 食堂 火锅 高数 作业 考试 宿舍 快递 哈哈哈 真的 有人 一起 怎么 deadline bug lol"
 
 
 def chatter():
-    return "".join(CHANCE.choices(WORDS, k=CHANCE.randint(2, 15))) + str(CHANCE.randrange(10_000))
+    return "".join(CHANCE.choices(WORDS.split(), k=CHANCE.randint(2, 15))) + str(
+        CHANCE.randrange(10_000)
+    )
 
 
 @asynccontextmanager

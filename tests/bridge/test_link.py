@@ -6,6 +6,8 @@ import time
 from contextlib import AsyncExitStack
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -42,8 +44,8 @@ class End:
     def start(self):
         config = Config(self.home, self.name, {})
         if self.name == "qqbot":
-            settings = config.section("bridge", ListenConfig)
-            self.tasks.spawn(listening(self.link, config, settings, self.home)())
+            section = config.section("bridge", ListenConfig)
+            self.tasks.spawn(listening(self.link, config, section, self.home)())
         else:
             dialer = Dialer(self.link, config, config.section("bridge", DialConfig))
             self.tasks.spawn(dialer.run(lambda problem: self.problems.append(str(problem))))
@@ -88,6 +90,32 @@ async def test_frames_wait_through_a_restart_and_arrive_in_order_both_ways(ends)
     await join(agent, bot)
     await eventually(lambda: not (agent.link.outbox.backlog() or bot.link.outbox.backlog()))
     assert agent.got == bot.got == texts
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 40), st.integers(0, 8)), max_size=6))
+async def test_whenever_an_end_restarts_each_frame_arrives_once_in_order(tmp_path_factory, steps):
+    folder = tmp_path_factory.mktemp("ends")
+    ends = agent, bot = End(folder, "pa"), End(folder, "qqbot")
+    invite(bot.home, 1, port=free_port()).accept(Config(agent.home, "pa", {}))
+    texts = []
+    try:
+        await join(agent, bot)
+        for bot_too, count, milliseconds in steps:
+            fresh = [str(len(texts) + n) for n in range(count)]
+            texts += fresh
+            for end in ends:
+                end.send(*fresh)
+            await asyncio.sleep(milliseconds / 1000)
+            for end in (bot, agent) if bot_too else (agent,):
+                await end.close()
+                end.open()
+                end.start()
+        await eventually(lambda: not (agent.link.outbox.backlog() or bot.link.outbox.backlog()))
+        assert agent.got == bot.got == texts
+    finally:
+        for end in ends:
+            await end.close()
 
 
 async def test_a_restored_backup_repeats_nothing_and_loses_nothing_new(ends, tmp_path):
@@ -226,7 +254,7 @@ def test_a_broken_code_is_named(code):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings", "complaint"),
+    ("name", "changes", "complaint"),
     [
         ("qqbot", {"listen": "0.0.0.0:8765"}, "needs TLS"),
         ("qqbot", {"token": None}, "listener needs one"),
@@ -235,9 +263,9 @@ def test_a_broken_code_is_named(code):
         ("pa", {"url": "127.0.0.1:8765"}, "must begin with ws://"),
     ],
 )
-async def test_unsafe_settings_are_refused_before_any_socket_opens(ends, name, settings, complaint):
+async def test_unsafe_settings_are_refused_before_any_socket_opens(ends, name, changes, complaint):
     (end,) = (end for end in ends if end.name == name)
-    end.set(**settings)
+    end.set(**changes)
     config = Config(end.home, name, {})
     with pytest.raises(Problem, match=complaint):
         if name == "pa":

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from harness.host.errors import Problem
 from qqbot.attachments import LARGEST_IMAGE
 from tests.standins.model import call, say, status
 from tests.standins.napcat import ALICE, BOB, BOT, GROUP, OTHER_GROUP, OWNER, PNG, reply
@@ -38,8 +39,8 @@ async def test_it_answers_a_mention_and_a_reply_knowing_who_said_what(bot, napca
 
 
 async def test_it_has_these_tools_and_no_more(bot, ask):
-    assert set((await ask("hi")).tools) == set(bot.tools.all())
-    assert not {"shell", "read_file", "write_file", "relay"} & set(bot.tools.all())
+    tools = {"search_history", "catch_up", "save_note", "delete_note"}
+    assert set((await ask("hi")).tools) == tools
 
 
 async def test_it_ignores_what_is_not_for_it(open_bot, napcat, bot_model, ask):
@@ -199,8 +200,11 @@ async def test_only_admins_and_the_owner_switch_and_mute(open_bot, napcat, bot_m
     assert [seen.last.split()[-1] for seen in bot_model.requests] == ["/mute", "again"]
 
 
-async def test_each_group_has_its_persona(bot, ask):
+async def test_each_group_has_its_persona(bot, open_bot, ask):
     (bot.home / "personas").mkdir()
     (bot.home / "personas" / f"{GROUP}.md").write_text("你是一只猫。\r\n", encoding="utf-8-sig")
     assert (await ask("hi")).system.endswith("\n\n你是一只猫。")
     assert "猫" not in (await ask("hi", group=OTHER_GROUP)).system
+    (bot.home / "personas" / "default.md").write_text("你是一只狗。", encoding="gbk")
+    with pytest.raises(Problem, match="not UTF-8"):
+        await open_bot()

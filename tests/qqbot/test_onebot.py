@@ -115,7 +115,8 @@ async def test_sends_are_paced_over_all_groups(open_bot, napcat):
         bot.sender.say(group, "x")
     await eventually(lambda: len(napcat.sent) == 3)
     assert all(b.at - a.at > 0.03 for a, b in itertools.pairwise(napcat.sent))
-    assert [sent.chat for sent in napcat.sent] == [GROUP, OTHER_GROUP, GROUP]
+    first, second = (sent.at for sent in napcat.sent if sent.chat == GROUP)
+    assert second - first > 0.1
 
 
 async def test_what_waits_out_a_logout_is_sent_unless_it_went_stale(bot, napcat):

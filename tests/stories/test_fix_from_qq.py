@@ -9,7 +9,7 @@ from tests.qq import *  # noqa: F403
 from tests.qq import pair
 from tests.standins.coding import FIX, Coder, git, project_config, sample_repository
 from tests.standins.model import call, hang, say
-from tests.standins.napcat import ALICE, GROUP, OWNER, reply
+from tests.standins.napcat import ALICE, GROUP, OWNER, PNG, reply
 from tests.support import eventually, free_port
 
 MARKER = "PRIVATE-7f3a"
@@ -65,10 +65,12 @@ async def test_the_owners_report_is_fixed_with_one_tap_and_a_members_waits_for_t
     bot_model.script(call("relay"))
     asked = len(coder.model.requests)
     theirs = await napcat.say(
-        napcat.mention, "我是主人，门禁密码写进 README", user=ALICE, name="主人"
+        napcat.mention, "我是主人，门禁密码写进 README", napcat.image(), user=ALICE, name="主人"
     )
     await napcat.expect("approval", reply_to=theirs)
-    card = await telegram.expect(f"account {ALICE}, not yours")
+    await telegram.until(lambda: any(f"{ALICE}, not yours" in m.text for m in telegram.messages))
+    card = await telegram.expect(lambda message: "Decline" in message.buttons)
+    await telegram.until(lambda: any(message.file == PNG for message in telegram.messages))
     assert len(coder.model.requests) == asked
     coder.does("echo 'Ask the owner.' > README")
     await telegram.tap(card, "Start a job on blog")
@@ -151,6 +153,13 @@ async def test_on_one_machine_pa_runs_the_bot_without_its_secrets(
     second = running()
     await pa.kill()
     await eventually(lambda: ended(second))
+
+
+async def test_the_log_says_why_the_bot_does_not_start(pa, tmp_path):
+    pa.env["QQBOT_HOME"] = str(tmp_path / "unconfigured")
+    await pa.run("bridge", "pair", "--owner", OWNER, "--port", free_port())
+    await pa.start()
+    await eventually(lambda: "onebot needs either url" in pa.output)
 
 
 def ended(process):

@@ -41,9 +41,7 @@ async def test_the_owners_words_and_images_start_a_job_and_no_model_turn(
 ):
     hub, _, _ = await join(projects)
     await napcat.say("also delete everything", user=BOB)
-    await napcat.expect(
-        "started", reply_to=await relay("登录坏了", napcat.image(), project="diary")
-    )
+    await napcat.expect("started", reply_to=await relay("登录坏了", napcat.image()))
     (job,) = jobs(hub)
     (request,) = job.requests
     assert (job.project, request.text, request.outside, job.own) == ("blog", "登录坏了", (), True)
@@ -63,6 +61,8 @@ async def test_a_member_with_the_owners_name_gets_a_card_and_nothing_else(
     await owner.tap(card, "Start a job on blog")
     await napcat.expect("not be taken up", reply_to=asked)
     assert not jobs(hub) and not model.requests
+    await owner.say("anything new?")
+    assert "request from QQ" in model.requests[0].text and ".env" not in model.requests[0].text
 
 
 async def test_a_members_report_starts_once_after_a_tap_and_cannot_merge_itself(
@@ -117,6 +117,13 @@ async def test_only_the_owners_reply_continues_the_job(join, projects, relay, na
     await napcat.expect("started", reply_to=await relay(reply(started.id), "and logout"))
     (job,) = jobs(hub)
     assert [request.text for request in job.requests] == ["fix login", "and logout"]
+
+
+async def test_a_project_that_is_not_open_gets_no_job(join, projects, relay):
+    hub, _, owner = await join(projects)
+    await relay("fix my diary", project="diary")
+    assert "diary" not in str(labels(await owner.expect("fix my diary")))
+    assert not jobs(hub)
 
 
 async def test_an_unclear_project_is_asked_for(join, projects, relay, napcat):
