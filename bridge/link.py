@@ -131,7 +131,7 @@ class Link:
     async def run(self, socket: Connection) -> None:
         """Carry frames until the connection ends, or a newer one takes its place."""
         if self._socket:
-            self._socket.transport.abort()
+            _drop(self._socket)
         self._socket = socket
         arrived: asyncio.Queue[int] = asyncio.Queue()
         try:
@@ -143,6 +143,7 @@ class Link:
         except* ConnectionClosed:
             pass
         finally:
+            _drop(socket)
             if self._socket is socket:
                 self._socket = None
                 for key in list(self._asked):
@@ -234,6 +235,12 @@ def _find(handlers: dict[str, Callable[[Raw], Any]], letter: _Letter) -> Callabl
     if letter.kind not in handlers:
         raise Problem(f"This end knows no {letter.kind[:50]} frame. Upgrade both ends.")
     return handlers[letter.kind]
+
+
+def _drop(socket: Connection) -> None:
+    """A closing handshake would wait behind frames that nobody reads any more."""
+    if not socket.transport.is_closing():
+        socket.transport.abort()
 
 
 async def _write(socket: Connection, packet: Struct) -> None:

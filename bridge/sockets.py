@@ -87,13 +87,13 @@ class Listener:
         self, handle: Callable[[ServerConnection], Awaitable[None]], **options: Any
     ) -> None:
         try:
-            server = await serve(
-                handle, self.host, self.port, process_request=self._admit, **options
-            )
+            # Started by `serve_forever`, which gives the port back whenever it is cancelled.
+            options |= {"process_request": self._admit, "start_serving": False}
+            server = await serve(handle, self.host, self.port, **options)
+            await server.serve_forever()
         except OSError as error:
             address = f"{self.host}:{self.port}"
             raise Problem(CANNOT_LISTEN(address=address, why=error.strerror)) from None
-        await server.serve_forever()
 
     def _admit(self, socket: ServerConnection, request: Request) -> Response | None:
         offered = [
