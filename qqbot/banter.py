@@ -36,7 +36,7 @@ class BanterConfig(Struct, frozen=True):
     backlog: Annotated[int, Meta(ge=2)] = 8
     """Messages, from two people or more, before the bot thinks of joining in."""
     share: Annotated[float, Meta(ge=0, le=1)] = 0.15
-    """It holds back while more than this part of the recent messages are its own."""
+    """It holds back while this part of the recent messages are its own."""
     daily_calls: Annotated[int, Meta(ge=0)] = 150
     """How often in a day it may think of joining in, in each group."""
     quiet_from: Annotated[int, Meta(ge=0, le=24)] = 1
@@ -92,7 +92,7 @@ class Banter:
         if quiet or group in self._thinking or calls >= config.daily_calls:
             return False
         own = sum(line.user == bot.onebot.self_id for line in bot.history.recent(group, RECENT))
-        if own > config.share * RECENT or bot.models.budget.share() >= BUDGET_SHARE:
+        if own >= config.share * RECENT or bot.models.budget.share() >= BUDGET_SHARE:
             return False
         bot.db.set(f"banter:{group}", {str(now.date()): calls + 1})
         return True
