@@ -5,8 +5,7 @@ import click
 from bridge.pairing import PORT, invite, read_code
 from harness.host.config import Config
 from harness.host.home import find_home
-from harness.host.language import Text, speak
-from harness.host.runtime import system_language
+from harness.host.language import Text, speak, system_language
 
 NEITHER = Text(
     "Give the code that `qqbot pair` printed, or --owner for a bot on this machine.",

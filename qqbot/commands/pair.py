@@ -4,8 +4,7 @@ import click
 
 from bridge.pairing import PORT, invite
 from harness.host.home import find_home
-from harness.host.language import Text, speak
-from harness.host.runtime import system_language
+from harness.host.language import Text, speak, system_language
 
 NEXT = Text(
     "Open port {port} and restart the bot. Then run this on the agent's machine, "

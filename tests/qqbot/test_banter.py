@@ -15,7 +15,9 @@ async def chat(bot, napcat, count, users=(ALICE, BOB), group=GROUP):
     for n, user in zip(range(count), itertools.cycle(users)):
         await napcat.say(f"今天吃什么 {n}", user=user, group=group)
         await bot.onebot.call("get_status")
-        while bot.sender.backlog() or any("_think" in repr(task.get_coro()) for task in asyncio.all_tasks()):
+        while bot.sender.backlog() or any(
+            "_think" in repr(task.get_coro()) for task in asyncio.all_tasks()
+        ):
             await asyncio.sleep(0.005)
 
 
