@@ -9,17 +9,13 @@ from collections.abc import Callable
 
 import click
 
+from harness.agent.models import NO_MODEL
 from harness.agent.providers.vendors import has_model
+from harness.host.errors import Problem
 from harness.host.home import find_home
-from harness.host.language import Text
 from qqbot.app import open_bot
 
 log = logging.getLogger(__name__)
-
-NO_MODEL = Text(
-    "is missing. The bot needs one of its own: set its provider and api_key.",
-    "未设置。机器人需要自己的模型：请填写 provider 和 api_key。",
-)
 
 
 @click.command()
@@ -32,7 +28,7 @@ def run(attached: bool) -> None:
 async def _run(attached: bool) -> None:
     async with open_bot(find_home("qqbot"), console=True) as bot:
         if not has_model(bot.config):
-            raise bot.config.problem("model", NO_MODEL())
+            raise Problem(NO_MODEL(command="qqbot", file=bot.config.path))
         log.info("serving the groups: %s", ", ".join(bot.groups.listed) or "none is listed")
         if attached:
             _when_input_closes(bot.stop)
