@@ -5,7 +5,7 @@ import select
 import socket
 import ssl
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from imapclient import IMAPClient
@@ -79,7 +79,7 @@ class _Client(IMAPClient):  # type: ignore[misc]
 
 
 class Session:
-    Lost = imaplib.IMAP4.abort
+    Lost, Refusal = imaplib.IMAP4.abort, imaplib.IMAP4.error
 
     def __init__(self, account: Account) -> None:
         self._client: Any = _Client(account.imap)
@@ -142,12 +142,12 @@ class Session:
 
     def stubs(self, uids: Sequence[int]) -> list[Stub]:
         """Those of these mails that still exist."""
-        found = self._client.fetch(uids, ["RFC822.SIZE", "INTERNALDATE", "FLAGS"])
-        return [
-            Stub(uid, facts[b"RFC822.SIZE"], at.timestamp(), rb"\Seen" in facts[b"FLAGS"])
-            for uid, facts in found.items()
-            if (at := facts.get(b"INTERNALDATE")) and rb"\Deleted" not in facts[b"FLAGS"]
-        ]
+        found, stubs = self._client.fetch(uids, ["RFC822.SIZE", "INTERNALDATE", "FLAGS"]), []
+        for uid, facts in found.items():
+            flags, at = facts.get(b"FLAGS", ()), facts.get(b"INTERNALDATE") or datetime.now()
+            if b"RFC822.SIZE" in facts and rb"\Deleted" not in flags:
+                stubs.append(Stub(uid, facts[b"RFC822.SIZE"], at.timestamp(), rb"\Seen" in flags))
+        return stubs
 
     def fetch(self, uids: Sequence[int], section: str = "[]") -> dict[int, bytes]:
         """A section of each mail that still exists. They stay unread."""

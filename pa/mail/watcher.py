@@ -35,6 +35,7 @@ GLANCE = 512 << 10
 """Bytes of a new mail that are downloaded unasked. The text comes before the attachments."""
 KEPT_TEXT = 10_000
 BATCH = 20
+WITHHELD = "A mail arrived that the server would not hand over. The owner should be told."
 
 PAUSED = Text(
     "New mail is not being read. I try again hourly.", "目前无法收取新邮件，我会每小时重试一次。"
@@ -134,20 +135,26 @@ class Watcher:
         """None if the folder has been renumbered meanwhile."""
         if not session.return_to(folder, cursor.validity):
             return None
-        found = []
-        for stub in session.stubs(uids):
-            section, warning = "[]", ""
-            if stub.size > self._account.largest:
-                section, warning = "[HEADER]", too_large(stub, self._account)
-            elif stub.size > GLANCE:
-                section, warning = f"[]<0.{GLANCE}>", "This is only its beginning."
-            if stub.arrived >= cursor.floor and (raw := session.fetch([stub.uid], section)):
-                letter = parse(raw[stub.uid], warning)
-                names = tuple(replace(each, data=b"") for each in letter.attachments)
-                letter = replace(letter, text=letter.text[:KEPT_TEXT], attachments=names)
-                digest = hashlib.sha256(b"%d %b" % (stub.size, raw[stub.uid])).digest()
-                found.append(Found(stub, digest, letter))
-        return found
+        new = (stub for stub in session.stubs(uids) if stub.arrived >= cursor.floor)
+        return [found for stub in new if (found := self._glance(session, stub))]
+
+    def _glance(self, session: "Session", stub: Stub) -> Found | None:
+        section, warning = "[]", ""
+        if stub.size > self._account.largest:
+            section, warning = "[HEADER]", too_large(stub, self._account)
+        elif stub.size > GLANCE:
+            section, warning = f"[]<0.{GLANCE}>", "This is only its beginning."
+        try:
+            if (raw := session.fetch([stub.uid], section).get(stub.uid)) is None:
+                return None
+            letter = parse(raw, warning)
+        except session.Lost:
+            raise
+        except session.Refusal:  # It must not block the mail behind it.
+            raw, letter = repr(stub).encode(), Letter(warning=WITHHELD)
+        names = tuple(replace(each, data=b"") for each in letter.attachments)
+        letter = replace(letter, text=letter.text[:KEPT_TEXT], attachments=names)
+        return Found(stub, hashlib.sha256(b"%d %b" % (stub.size, raw)).digest(), letter)
 
     def _alert(self, error: MailError) -> None:
         with self._hub.db.transaction():

@@ -55,8 +55,9 @@ async def running(**settings):
 
 
 def memory(pa):
-    """MiB that the process shares with no other."""
-    return psutil.Process(pa.process.pid).memory_full_info().uss / 2**20
+    """Anonymous MiB, which unlike PSS do not depend on what else is running."""
+    info = psutil.Process(pa.process.pid).memory_info()
+    return (info.rss - info.shared) / 2**20
 
 
 async def cpu(pa, work):

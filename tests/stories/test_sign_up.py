@@ -102,7 +102,7 @@ async def test_signing_up_takes_one_approval_and_the_human_check(
         await telegram.expect("In.")
         assert f"Signed in as {mail.address}" in model.requests[-1].last
         assert NOTE in model.requests[-1].text
-        assert "Your code is" not in model.requests[-1].text
+        assert "new_password" not in str([message.calls for message in model.requests[-1].messages])
 
         await pa.stop()
         password = account["password"]

@@ -66,7 +66,7 @@ async def test_no_password_goes_out_without_sound_tls(mail, config):
     async with Relay() as proxy:
         for smtp in (f"starttls://{HOST}:{mail.smtp_port}", f"{HOST}:{mail.smtp_port}"):
             with pytest.raises(Problem, match=r"STARTTLS|SSL"):
-                await check(replace(config, smtp=smtp, proxy=proxy.address))
+                await check(replace(config, smtp=smtp, proxy=f"socks5://{proxy.address}"))
     assert b"AUTH " not in proxy.up
 
 

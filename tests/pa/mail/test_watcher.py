@@ -94,3 +94,14 @@ async def test_a_refused_login_alerts_once_and_does_not_loop(desk, mail):
     await asyncio.sleep(0.6)
     assert sum("refused the login" in post.text for post in desk.owner.posts()) == 1
     assert mail.logins <= 2
+
+
+async def test_a_mail_that_the_server_withholds_blocks_nothing(desk, mail, model):
+    def withhold(data, from_client):
+        return data.replace(b"FETCH 1 (BODY.PEEK[])", b"FETCH 1 (NONSENSE)")
+
+    async with Relay(mail.imap_port, withhold) as server:
+        await desk.open(watch=True, mail__imap=server.address)
+        mail.deliver(letter("Damaged"), letter("Next"))
+        await model.expect("would not hand over")
+        await model.expect("Subject: Next")
