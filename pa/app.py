@@ -32,7 +32,7 @@ CAPABILITIES: dict[str, tuple[str, ...]] = {
     "pa.mcp.capability": ("pa.memory.capability", "pa.vault"),
     "pa.schedules.capability": ("pa.shell",),
     "pa.timetable.capability": ("pa.files", "pa.qq.capability", "pa.schedules.capability"),
-    "pa.upkeep.capability": (),
+    "pa.upkeep": (),
 }
 
 

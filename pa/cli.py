@@ -24,6 +24,7 @@ COMMANDS = {
     "audit": ("pa.commands.trust:audit", "Show the record of tool calls."),
     "backup": ("pa.commands.backup:backup", "Write a backup, even while running."),
     "restore": ("pa.commands.backup:restore", "Restore a backup."),
+    "completion": ("harness.host.commands:completion", "Print the script for shell completion."),
 }
 
 

@@ -88,14 +88,22 @@ async def connect(*, serve: bool = False) -> AsyncIterator[Client]:
                     hub.start()
                 client = Client(partial(control.invoke, hub.api))
                 break
-            with contextlib.suppress(FileNotFoundError):
-                address = json.loads((home / control.ADDRESS_FILE).read_bytes())
-                client = Client(partial(_remote, address["port"], address["token"]))
+            if remote := running(home):
+                client = remote
                 break
             if attempt == 30:
                 print(WAITING(), file=sys.stderr)
             await asyncio.sleep(0.1)
         yield client
+
+
+def running(home: Path) -> Client | None:
+    """The hub that has announced itself there. This never takes the home."""
+    try:
+        address = json.loads((home / control.ADDRESS_FILE).read_bytes())
+    except FileNotFoundError:
+        return None
+    return Client(partial(_remote, address["port"], address["token"]))
 
 
 async def _remote(

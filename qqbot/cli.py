@@ -6,7 +6,13 @@ from harness.host.commands import Commands
 
 COMMANDS = {
     "run": ("qqbot.commands.run:run", "Run the bot in the foreground."),
+    "setup": ("qqbot.commands.setup:setup", "Set up or change a part, step by step."),
     "pair": ("qqbot.commands.pair:pair", "Join this bot to an agent on another machine."),
+    "doctor": ("qqbot.commands.upkeep:doctor", "Try each part, and say how to mend it."),
+    "service": ("qqbot.commands.upkeep:service", "Start at boot and after a crash."),
+    "backup": ("qqbot.commands.upkeep:backup", "Write a backup, even while running."),
+    "restore": ("qqbot.commands.upkeep:restore", "Restore a backup."),
+    "completion": ("harness.host.commands:completion", "Print the script for shell completion."),
 }
 
 

@@ -9,7 +9,7 @@ import io
 import json
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
@@ -82,6 +82,17 @@ class Config:
     def problem(self, key: str, remedy: str) -> Problem:
         """An error about a dotted key, naming where it was set."""
         return self._problem(tuple(key.split(".")), remedy)
+
+    def from_environment(self) -> dict[str, object]:
+        """The settings that were given as variables, by dotted key."""
+        return {
+            ".".join(key): value
+            for key, value in leaves(self._values)
+            if self._sources.get(key, "").startswith("environment")
+        }
+
+    def proxies(self) -> list[str]:
+        return [str(value).strip() for key, value in leaves(self._values) if key[-1] == "proxy"]
 
     def save(self, changes: Mapping[str, object]) -> None:
         """Set dotted keys, keeping comments. None removes a key, and secrets go to `.env`."""
@@ -174,6 +185,14 @@ class Config:
 
     def _problem(self, key: Key, remedy: str) -> Problem:
         return Problem(f"{self._sources.get(key, self.path)}: {'.'.join(key)} {remedy}")
+
+
+def leaves(table: dict[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from leaves(value, (*above, name))
+        else:
+            yield (*above, name), value
 
 
 def _text(path: Path) -> str:

@@ -1,10 +1,33 @@
 """When each part last worked, and how to try it."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
+from msgspec import Struct
+
+from harness.host.database import Damaged
 from harness.host.errors import describe
+from harness.host.language import Text
+
+Check = Callable[[], Awaitable[str]]
+BUGS = (ImportError, SyntaxError, NameError, AttributeError, TypeError)
+"""What no outage explains."""
+
+LATE = Text(
+    "No answer within {seconds:g} s. Check the network and the proxy.",
+    "{seconds:g} 秒内没有回应。请检查网络和代理。",
+)
+
+
+class Finding(Struct, frozen=True):
+    name: str
+    ok: bool
+    detail: str
+    """What was found, or the cause and the remedy."""
+    own: bool = False
+    """Whether the fault lies in this program or its data, and so will not pass by itself."""
 
 
 @dataclass
@@ -12,7 +35,7 @@ class Part:
     worked: float = 0
     problem: str = ""
     detail: Callable[[], str] | None = None
-    check: Callable[[], Awaitable[str]] | None = None
+    check: Check | None = None
 
 
 class Health:
@@ -23,7 +46,7 @@ class Health:
         self,
         name: str,
         *,
-        check: Callable[[], Awaitable[str]] | None = None,
+        check: Check | None = None,
         detail: Callable[[], str] | None = None,
     ) -> None:
         """List a configured part.
@@ -40,3 +63,21 @@ class Health:
 
     def failed(self, name: str, error: Exception) -> None:
         self.parts.setdefault(name, Part()).problem = describe(error)
+
+    def checks(self) -> dict[str, Check]:
+        return {name: part.check for name, part in self.parts.items() if part.check}
+
+
+async def examine(checks: Mapping[str, Check], seconds: float) -> list[Finding]:
+    """Run the checks side by side."""
+
+    async def one(name: str, check: Check) -> Finding:
+        try:
+            async with asyncio.timeout(seconds):
+                return Finding(name, True, await check())
+        except TimeoutError:
+            return Finding(name, False, LATE(seconds=seconds))
+        except Exception as error:
+            return Finding(name, False, describe(error), isinstance(error, (*BUGS, Damaged)))
+
+    return await asyncio.gather(*map(one, checks, checks.values()))

@@ -10,18 +10,23 @@ from harness.host import system
 from harness.host.errors import Problem
 from harness.host.language import Text
 
+SOURCE = Path(__file__).parents[2]
+
 STOPPED = Text("The QQ bot stopped: {why}", "QQ 机器人已停止：{why}")
+
+
+def bot_environment(home: str) -> dict[str, str]:
+    own = {name: value for name, value in os.environ.items() if name.startswith("QQBOT_")}
+    return system.environment(proxy=True) | own | {"QQBOT_HOME": home}
 
 
 async def run_bot(home: str) -> None:
     """Raises when the bot ends, so that it is started again."""
-    own = {name: value for name, value in os.environ.items() if name.startswith("QQBOT_")}
-    source = Path(__file__).parents[2]
     # The pipe closes however this process ends, and the bot then stops by itself.
     bot = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "qqbot", "run", "--attached"),
-        cwd=source,
-        env=system.environment(proxy=True) | own | {"QQBOT_HOME": home},
+        cwd=SOURCE,
+        env=bot_environment(home),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,

@@ -1,0 +1,66 @@
+"""What the commands that `pa` and `qqbot` have in common need to know of each."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.host.errors import Problem
+from harness.host.home import find_home
+
+if TYPE_CHECKING:
+    from harness.host.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    assemble: Callable[[Path, Mapping[str, str]], "Runtime"]
+    ready: str
+    """A file in the home that the daemon writes once it is up."""
+    bare: Mapping[str, str] = field(default_factory=dict)
+    """The fewest variables with which it can be assembled."""
+
+    @property
+    def home(self) -> Path:
+        return find_home(self.name)
+
+    @property
+    def database(self) -> Path:
+        return self.home / f"{self.name}.db"
+
+    @asynccontextmanager
+    async def rehearsal(
+        self, assemble: Callable[[Path, Mapping[str, str]], "Runtime"] | None = None
+    ) -> AsyncIterator["Runtime"]:
+        """The program on its real config and an empty database. Raises at a bad config.
+
+        A running daemon is not disturbed, and its database is not migrated under it.
+        """
+        home = self.home
+        with tempfile.TemporaryDirectory("", ".rehearsal-", home, True) as scratch:
+            for pattern in ("config.toml*", ".env*", "bridge.pem"):
+                for file in filter(Path.is_file, home.glob(pattern)):
+                    with suppress(FileNotFoundError):
+                        shutil.copy(file, scratch)
+            try:
+                runtime = (assemble or self.assemble)(Path(scratch), os.environ)
+            except Problem as problem:
+                raise Problem(str(problem).replace(scratch, str(home))) from None
+            try:
+                yield runtime
+            finally:
+                await runtime.close()
+
+    def try_out(self, home: Path) -> None:
+        """Open another home's database with this version, and close it again."""
+
+        async def once() -> None:
+            await self.assemble(home, self.bare).close()
+
+        asyncio.run(once())

@@ -1,0 +1,45 @@
+"""The hub's side of `pa doctor`, and its daily backup."""
+
+import sys
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from harness.host import processes, upkeep
+from harness.host.health import Finding
+from pa.hub import Hub
+from pa.markdown import plain
+from pa.qq.capability import QQConfig
+
+
+def install(hub: Hub) -> None:
+    async def ping() -> bool:
+        return True
+
+    hub.api |= {"ping": ping, "doctor": partial(_examine, hub)}
+    upkeep.back_up_daily(hub, lambda why: hub.chat.post(plain(why)))
+
+
+async def _examine(hub: Hub, seconds: float, up: bool) -> list[Finding]:
+    checks, bot_home = hub.health.checks(), hub.config.section("qq", QQConfig).bot_home
+    own = partial(upkeep.examine, hub, checks, seconds, database=hub.db.path)
+    if not bot_home:
+        return await own()
+    if not up:  # The bot runs only while the hub does, so nobody is at the bridge's other end.
+        checks.pop("qq", None)
+    bots = hub.tasks.spawn(_examine_bot(bot_home, seconds))
+    return await own() + await bots
+
+
+async def _examine_bot(home: str, seconds: float) -> list[Finding]:
+    from pa.qq.supervisor import SOURCE, bot_environment
+
+    argv = [sys.executable, "-m", "qqbot", "doctor", "--json", "--timeout", str(seconds)]
+    done = await processes.run(argv, cwd=SOURCE, env=bot_environment(home), seconds=seconds + 30)
+    last = done.output.strip().rpartition("\n")[2]
+    try:
+        found = msgspec.convert(msgspec.json.decode(last)["findings"], list[Finding])
+    except msgspec.DecodeError:
+        return [Finding("qqbot", False, last, own=not done.exceeded)]
+    return [replace(each, name=f"qqbot {each.name}") for each in found if each.name != "daemon"]

@@ -1,0 +1,60 @@
+"""Doctor, backup and restore, as the owner types them."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from tests.support import Program, free_port
+
+
+async def doctor(program, *args):
+    done = await program.run("doctor", "--json", *args, check=False)
+    report = json.loads(done.out)
+    assert done.code == (not report["ok"])
+    return report["ok"], {each["name"]: each for each in report["findings"]}
+
+
+async def test_the_doctor_tries_each_part_with_the_hub_down_or_up(pa, model):
+    _, found = await doctor(pa)
+    assert all(found[name]["ok"] for name in ("config", "database", "model", "telegram"))
+    assert "not running" in found["daemon"]["detail"] and len(model.requests) == 1
+    assert not (await doctor(pa, "--after-deploy"))[0]
+
+    await pa.set(model__base_url=f"http://127.0.0.1:{free_port()}/v1").start()
+    await pa.ready()
+    ok, found = await doctor(pa)
+    assert not ok and not found["model"]["ok"] and found["daemon"]["detail"] == "running"
+    assert (await doctor(pa, "--after-deploy"))[0]
+    assert "already runs" in (await pa.run("run", check=False)).err
+
+    address = (pa.home / "control.json").read_bytes()
+    await pa.kill()
+    (pa.home / "control.json").write_bytes(address)
+    assert not (await doctor(pa, "--after-deploy"))[0]
+
+
+async def test_a_bad_config_is_a_finding(pa):
+    ok, found = await doctor(pa.configure("[telegram]\nproxi = 'none'"))
+    assert not ok
+    said = f"{pa.home / 'config.toml'}: telegram.proxi is not a setting. Did you mean proxy?"
+    assert found["config"]["detail"] == said
+
+
+async def test_a_running_hub_is_backed_up_and_lives_on_in_another_home(pa, tmp_path):
+    await pa.start()
+    await pa.ready()
+    await pa.run("ask", "我的课表在周三")
+    (pa.workspace / "笔记.md").write_text("kept")
+    await pa.run("backup", file := tmp_path / "我的 backup.zip")
+    assert "already runs" in (await pa.run("restore", file, check=False)).err
+
+    moved = Program("pa", tmp_path / "新 电脑")
+    await moved.run("restore", file)
+    assert (moved.workspace / "笔记.md").read_text() == "kept"
+    assert "我的课表在周三" in (await moved.run("memory", "search", "课表")).out
+
+    with closing(sqlite3.connect(moved.home / "pa.db")) as connection, connection:
+        connection.execute("UPDATE versions SET version = version + 1")
+    await moved.run("backup")
+    assert "newer version" in (await moved.run("restore", check=False)).err
+    assert not list(moved.home.glob("replaced-*"))
