@@ -147,6 +147,12 @@ class Toolbox:
         view._allowed = lambda tool: self._allowed(tool) and allowed(tool)
         return view
 
+    def plus(self, *tools: Tool) -> Self:
+        """A view that also offers these."""
+        view = copy.copy(self)
+        view.always = self.always | {tool.name: tool for tool in tools}
+        return view
+
     def add(self, *tools: Tool) -> None:
         """Offer these on every call. Each is paid for each time, so prefer a family."""
         self._check(tools)

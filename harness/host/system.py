@@ -50,6 +50,15 @@ def shell_argv(command: str) -> list[str]:
     return [shell, "-NoProfile", "-NonInteractive", "-Command", f"{utf8}; {command}"]
 
 
+def service_check_argv(name: str) -> list[str]:
+    """A command that succeeds if a system service runs. `name` must be one plain word."""
+    if WINDOWS:
+        return shell_argv(f"if ((Get-Service '{name}').Status -ne 'Running') {{ exit 1 }}")
+    if MACOS:
+        return shell_argv(f"launchctl print 'system/{name}' | grep 'state = running'")
+    return ["systemctl", "is-active", "--", name]
+
+
 def own_session() -> dict[str, Any]:
     """Options for `Popen` that keep a child away from our terminal and its signals."""
     if sys.platform == "win32":

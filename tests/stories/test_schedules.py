@@ -1,0 +1,79 @@
+"""The owner sets schedules in Telegram, and a real `pa run` keeps them, with kills."""
+
+import asyncio
+import json
+import time
+
+import pytest
+
+from tests.standins.model import call, hang, say
+
+
+@pytest.fixture(autouse=True)
+def _shanghai(pa):
+    pa.set(locale__timezone="Asia/Shanghai", schedules__recheck=0)
+
+
+async def test_a_reminder_that_fell_due_in_a_crash_comes_once(pa, telegram, model):
+    model.script(call("remind", text="关火", when="in 3s"))
+    telegram.say("三秒后提醒我关火")
+    await pa.start()
+    await telegram.expect("(Asia/Shanghai)")
+    due = time.monotonic() + 3
+    await pa.kill()
+    await asyncio.sleep(due - time.monotonic())
+    await pa.start()
+    reminder = await telegram.expect("⏰ 关火")
+    await telegram.tap(reminder, "In 10 min")
+    await pa.restart()
+    telegram.say("/schedules")
+    await telegram.expect("#2 关火")
+    assert sum(message.text.startswith("⏰ 关火") for message in telegram.messages) == 1
+    assert len(model.requests) == 1
+
+
+async def test_a_task_outlives_a_kill_and_what_it_sent_can_be_asked_about(pa, telegram, model):
+    task = {"title": "Reading", "instruction": "List five papers.", "when": "in 2s"}
+    model.script(call("load_tools", family="schedules"), call("schedule_task", **task))
+    model.script(say("Set."), hang())
+    telegram.say("find me papers in a moment")
+    await pa.start()
+    await model.expect("Schedule #1 is due")
+    await pa.kill()
+    model.script(say("1. A 2. B 3. Gamma rays"))
+    await pa.start()
+    await telegram.expect("Gamma rays")
+    telegram.say("more on the third")
+    seen = await model.expect("more on the third")
+    assert "Gamma rays" in seen.text and seen.text.count("Schedule #1 is due") == 1
+    assert not model.refused
+
+
+async def test_a_watch_is_approved_once_and_repairs_what_it_watches(pa, telegram, model, tmp_path):
+    up = tmp_path / "up"
+    up.mkdir()
+    watch = {"title": "Blog", "when": "every 5m", "on": "failure", "urgent": True}
+    allow = {"commands": [f"mkdir {up}"]}
+    model.script(call("schedule_watch", command=f"ls {up}", access="host", allow=allow, **watch))
+    model.script(say("Watching."))
+    telegram.say("盯着博客，挂了就重启")
+    await pa.start()
+    await telegram.tap(await telegram.expect("Set up this schedule?"), "Once")
+    await telegram.expect("Watching.")
+    await pa.run("schedules", "run", 1)
+    assert len(model.requests) == 2
+
+    up.rmdir()
+    model.script(call("shell", command=f"mkdir {up}", access="host"), say("Restarted."))
+    await pa.run("schedules", "run", 1)
+    assert "Blog: the check fails" in (await telegram.expect("Restarted.")).text
+    assert up.exists() and not any("Run this" in m.text for m in telegram.messages[1:])
+
+
+async def test_the_command_line_works_with_no_hub_running(pa, model):
+    model.script(call("remind", text="起床\x1b[2J", when="0 8 * * 1-5"), say("Set."))
+    assert (await pa.run("ask", "每个工作日早上8点叫我")).out == "Set.\n"
+    (listed,) = json.loads((await pa.run("schedules", "--json")).out)
+    assert listed["next"].endswith("T08:00:00+08:00")
+    assert (await pa.run("schedules", "pause", 1)).out == "1\treminder\tpaused\t起床[2J\n"
+    assert "no schedule 7" in (await pa.run("schedules", "delete", 7, check=False)).err
