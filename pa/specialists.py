@@ -71,7 +71,7 @@ class Specialists:
         return f"{role}-{number} has started. Do not wait or poll: you will be told."
 
     def shape(self, turn: Turn, agent: Agent) -> Agent:
-        if not (role := _role(turn)):
+        if not (role := _role(turn.conversation)):
             return agent
         duties = ((PROMPTS / f"{name}.md").read_text(encoding="utf-8") for name in ("common", role))
         return dataclasses.replace(
@@ -83,21 +83,33 @@ class Specialists:
         )
 
     def report(self, turn: Turn, event: Event) -> None:
-        if not (isinstance(event, Ended) and _role(turn)) or event.how in ("parked", "stopped"):
+        if not (isinstance(event, Ended) and _role(turn.conversation)) or event.how == "stopped":
             return
         caller, _, name = turn.conversation.rpartition("/")
-        ending = "concluded" if event.how == "answered" else f"ended early ({event.how})"
-        note = f"[{name} {ending}:]"
-        message = Message("user", note=f"{note}\n{event.text}")
-        if turn.marked:
-            sources = _links(turn.history, event.text)
-            message = Message("user", note=note, outside=(Outside(name, event.text), *sources))
         # Only the last one to end wakes the caller, which then reads every conclusion at once.
-        wake = self._others(caller) == [turn.conversation]
+        wake, unread = self._others(caller) == [turn.conversation], f"specialists.unread:{caller}"
+        if event.how != "parked":
+            message = _conclusion(name, turn, event)
+        elif wake and self._db.get(unread) == turn.errand:  # A tap may be hours away.
+            message = Message("user", note=f"[{name} is waiting, and will report later.]")
+        else:
+            return
+        self._db.set(unread, None if wake else turn.errand)
         self._conversations.submit(Incoming(caller, turn.origin, message, wake, turn.errand))
 
     def _others(self, caller: str) -> list[str]:
-        return [name for name in self._conversations.busy(caller) if name != caller]
+        """Other work under a conversation, such as a schedule's, would never wake it."""
+        busy = self._conversations.busy(caller)
+        return [name for name in busy if name.rpartition("/")[0] == caller and _role(name)]
+
+
+def _conclusion(name: str, turn: Turn, event: Ended) -> Message:
+    ending = "concluded" if event.how == "answered" else f"ended early ({event.how})"
+    note = f"[{name} {ending}:]"
+    if not turn.marked:
+        return Message("user", note=f"{note}\n{event.text}")
+    sources = _links(turn.history, event.text)
+    return Message("user", note=note, outside=(Outside(name, event.text), *sources))
 
 
 def _links(history: Sequence[Message], text: str) -> tuple[Outside, ...]:
@@ -107,8 +119,8 @@ def _links(history: Sequence[Message], text: str) -> tuple[Outside, ...]:
     return (Outside("links", links, foreign=True),) if links else ()
 
 
-def _role(turn: Turn) -> str:
-    role = turn.conversation.partition("/")[2].rpartition("/")[2].partition("-")[0]
+def _role(conversation: str) -> str:
+    role = conversation.partition("/")[2].rpartition("/")[2].partition("-")[0]
     return role if role in TOOLS else ""
 
 

@@ -1,8 +1,10 @@
 import asyncio
 
-from harness.agent.messages import Outside
+from harness.agent.conversations import Incoming
+from harness.agent.messages import OWNER, Message, Outside
 from harness.agent.tools import Context, Tool
 from pa.policy import Permit, appeared
+from tests.owner import Owner
 from tests.standins.model import call, calls, say
 from tests.support import eventually
 
@@ -66,3 +68,46 @@ async def test_stop_ends_the_specialists_too(hub, owner, model):
     await model.expect(is_specialist)
     await owner.say("/stop")
     assert not hub.conversations.busy(owner.conversation)
+
+
+async def test_other_background_work_does_not_hold_a_conclusion_back(hub, owner, model):
+    model.respond = lambda seen: asyncio.Future() if "ENDLESS" in seen.last else None
+    other = Incoming(f"{owner.conversation}/other", OWNER, Message("user", note="ENDLESS"))
+    hub.conversations.submit(other)
+    await model.expect("ENDLESS")
+    model.script(call("specialist", role="planner", brief="plan"))
+    await owner.write("go")
+    await model.expect("planner-1 concluded")
+
+
+async def test_one_that_waits_for_a_tap_does_not_hold_the_others_back(hub, owner, model):
+    async def respond(seen):
+        if is_specialist(seen) and "SLOW" in seen.last:
+            await eventually(
+                lambda: hub.conversations.busy(owner.conversation) == ["terminal:main/errand-2"]
+            )
+            return call("shell", command="true", access="host")
+        if is_specialist(seen):
+            await eventually(owner.posts)
+            return say("THE PLAN")
+        return None
+
+    model.respond = respond
+    briefs = {"planner": "quick", "errand": "SLOW"}
+    model.script(calls(*(call("specialist", role=r, brief=b) for r, b in briefs.items())))
+    await owner.say("go")
+    assert "THE PLAN" in model.requests[-1].text and not is_specialist(model.requests[-1])
+
+
+async def test_each_role_has_its_tier_and_the_critic_can_check_but_not_mend(open_hub, model):
+    owner = Owner(await open_hub(light__name="small"))
+    roles = ("researcher", "critic")
+    model.script(calls(*(call("specialist", role=role, brief=role.upper()) for role in roles)))
+    await owner.say("go")
+    researcher, critic = (
+        next(seen for seen in model.requests if is_specialist(seen) and role.upper() in seen.text)
+        for role in roles
+    )
+    assert (researcher.model, critic.model) == ("small", "standin")
+    assert {"web_search", "web_fetch"} <= set(researcher.tools)
+    assert "shell" in critic.tools and "write_file" not in critic.tools

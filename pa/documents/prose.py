@@ -1,0 +1,111 @@
+"""PDF and Word files as text. This runs in a child process."""
+
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+from harness.host.errors import Problem
+
+MOST_PAGES, LONGEST = 2_000, 5_000_000
+WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+BREAKS = {f"{WORD}tab": "\t", f"{WORD}br": "\n", f"{WORD}noBreakHyphen": "-"}
+# A text box is stored twice, and moved text also stays where it was.
+UNSEEN = ("}Fallback", f"{WORD}del", f"{WORD}moveFrom", f"{WORD}pPr")
+
+
+def read_pdf(path: str) -> str:
+    from pypdf import PdfReader
+    from pypdf.errors import FileNotDecryptedError, PyPdfError
+
+    try:
+        pages = PdfReader(path).pages
+        if len(pages) > MOST_PAGES:
+            raise Problem(f"The PDF has over {MOST_PAGES} pages. Split it with pypdf in shell.")
+        texts = [page.extract_text().strip() for page in pages]
+    except FileNotDecryptedError:
+        raise Problem("The PDF has a password. Ask for a copy without one.") from None
+    except PyPdfError:
+        raise Problem("This is not a PDF, or it is damaged. Ask for it again.") from None
+    if not any(texts):
+        raise Problem(
+            "The PDF holds no text, so it is probably a scan. Save its pictures in shell "
+            "(pypdf's page.images), and look at them with read_file."
+        )
+    text = "\n\n".join(
+        f"[Page {number}]\n{text or '[No text: a picture or a scan.]'}"
+        for number, text in enumerate(texts, 1)
+    )
+    # Many PDFs hold radicals and ligatures that only look like the characters meant.
+    lookalikes = "[\u2f00-\u2fdf\ufb00-\ufb06]"
+    return _limited(re.sub(lookalikes, lambda found: unicodedata.normalize("NFKC", found[0]), text))
+
+
+def read_docx(path: str) -> str:
+    from xml.etree.ElementTree import ParseError, fromstring
+
+    try:
+        with zipfile.ZipFile(path) as package:
+            wanted = r"word/(document\d*|styles|footnotes|endnotes|comments)\.xml"
+            found = filter(None, (re.fullmatch(wanted, name) for name in package.namelist()))
+            parts = {
+                each[1].rstrip("0123456789"): fromstring(package.read(each[0])) for each in found
+            }
+        document = parts.pop("document")
+    except (zipfile.BadZipFile, KeyError, ParseError):
+        raise Problem(
+            "This is not a .docx file, or it is damaged or has a password. Ask for it saved "
+            "again as .docx or PDF."
+        ) from None
+    # A style's id differs with the language of Word, but its name does not.
+    levels = {
+        style.get(f"{WORD}styleId"): int(heading[1])
+        for style in parts.pop("styles", ())
+        if (heading := re.fullmatch(r"(?i)heading (\d)", _setting(style, "name")))
+    }
+    blocks = [*_blocks(document, levels)]
+    for name, part in parts.items():
+        if notes := [*_blocks(part, {})]:
+            blocks += [f"[The {name}:]", *notes]
+    return _limited("\n\n".join(blocks)) or "[It holds no text.]"
+
+
+def _blocks(parent: Any, levels: dict[str | None, int]) -> Iterator[str]:
+    for node in parent:
+        if node.tag == f"{WORD}tbl":
+            yield "\n".join(
+                "| " + " | ".join(_cells(row)) + " |" for row in node.iterfind(f"{WORD}tr")
+            )
+        elif node.tag != f"{WORD}p":
+            yield from _blocks(node, levels)
+        elif text := _text(node).strip():
+            level = levels.get(_setting(node, f"pPr/{WORD}pStyle"), 0)
+            listed = node.find(f"{WORD}pPr/{WORD}numPr") is not None
+            yield f"{'#' * level} {text}" if level else f"- {text}" if listed else text
+
+
+def _cells(row: Any) -> Iterator[str]:
+    for cell in row.iterfind(f"{WORD}tc"):
+        yield " ".join(_text(cell).split()).replace("|", "\\|")
+        yield from [""] * (int(_setting(cell, f"tcPr/{WORD}gridSpan") or 1) - 1)
+
+
+def _text(node: Any) -> str:
+    """As it reads with all tracked changes accepted."""
+    if node.tag.endswith(UNSEEN):
+        return ""
+    if node.tag.endswith("}t"):
+        return str(node.text or "")
+    return BREAKS.get(node.tag) or "".join(map(_text, node)) + "\n" * (node.tag == f"{WORD}p")
+
+
+def _setting(node: Any, path: str) -> str:
+    found = node.find(WORD + path)
+    return "" if found is None else str(found.get(f"{WORD}val", ""))
+
+
+def _limited(text: str) -> str:
+    if len(text) > LONGEST:
+        raise Problem(f"It has over {LONGEST:,} characters. Split it with Python in shell.")
+    return text

@@ -1,0 +1,162 @@
+"""Finds the table in a sheet as people keep one, with a title, totals and typed-in amounts."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+Rows = list[list[str]]
+
+MISSING = {"", "-", "--", "—", "/", "N/A", "n/a", "NA", "#N/A", "null", "NULL", "NaN", "nan"}
+TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|.{0,12}[合总小]\s*计|汇总)\s*[:：]?")
+CURRENCY = re.compile(r"[¥$€£元]|RMB|CNY|USD|EUR")
+POINT = re.compile(r"[-+]?(?=\.?\d)(\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.(\d*))?([eE][-+]?\d\d?)?")
+COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?([eE][-+]?\d\d?)?")
+GROUPING = re.compile(r"\D")
+IDENTIFIER = re.compile(r"0\d+|\d{16,}")
+YEAR_FIRST = re.compile(r"(\d{4})([-/.年])(\d\d?)[-/.月](\d\d?)日?( .*)?")
+YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})( .*)?")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: Sequence[str | float | None]
+    doubt: str = ""
+    """What a reader must know before trusting the values."""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: int
+    """Rows are numbered from 1, as in the sheet."""
+    columns: list[Column]
+    size: int
+    left_out: list[int]
+
+
+def tidy(rows: Rows, *, comma_may_be_decimal: bool = False) -> Table | None:
+    filled = {
+        number: cells for number, row in enumerate(rows, 1) if any(cells := [*map(str.strip, row)])
+    }
+    if not filled:
+        return None
+    numbers, width = [*filled], max(map(len, filled.values()))
+    for cells in filled.values():
+        cells += [""] * (width - len(cells))
+    # A title, a date or a note fills few cells, or one merged cell.
+    widest = max(_variety(filled[number]) for number in numbers[:50])
+    first = last = next(i for i, n in enumerate(numbers) if _variety(filled[n]) >= 0.6 * widest)
+    if numbers[first + 1 :] and _is_subheader(filled[numbers[first]], filled[numbers[first + 1]]):
+        last += 1
+    headers = [filled[number] for number in numbers[first : last + 1]]
+    end = len(numbers)
+    while widest > 2 and end > last + 1 and _variety(filled[numbers[end - 1]]) == 1:
+        end -= 1
+    kept = [
+        number
+        for number in numbers[last + 1 : end]
+        if filled[number] not in headers and not TOTAL.fullmatch(next(filter(None, filled[number])))
+    ]
+    columns: dict[str, Column] = {}
+    for index in range(width):
+        name = " ".join(" ".join(dict.fromkeys(row[index] for row in headers)).split())
+        cells = [filled[number][index] for number in kept]
+        if name or any(cells):
+            while not name or name in columns:
+                name = f"{name} (column {index + 1})".strip()
+            columns[name] = _column(name, cells, kept, comma_may_be_decimal)
+    left_out = sorted({*numbers[last + 1 :]} - {*kept})
+    return Table(numbers[last], [*columns.values()], len(kept), left_out)
+
+
+def _variety(cells: list[str]) -> int:
+    """How many cells are filled, with a label that is merged across several counted once."""
+    return sum(
+        bool(cell) and (cell != before or bool(POINT.fullmatch(cell)))
+        for before, cell in zip(["", *cells], cells, strict=False)
+    )
+
+
+def _is_subheader(upper: list[str], lower: list[str]) -> bool:
+    """The second row of a header has no numbers, and names the columns of a merged group."""
+    grouped = any(
+        (not upper[i] or upper[i] == upper[i - 1]) and upper[i - 1] and lower[i] and lower[i - 1]
+        for i in range(1, len(upper))
+    )
+    spanned = any(
+        above and below in ("", above) for above, below in zip(upper, lower, strict=False)
+    )
+    return grouped and spanned and not any(map(POINT.fullmatch, lower))
+
+
+def _column(name: str, cells: list[str], rows: list[int], comma_may_be_decimal: bool) -> Column:
+    texts = [cell or None for cell in cells]
+    distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING]
+    if not distinct or any(map(IDENTIFIER.fullmatch, distinct)):
+        return Column(name, texts)
+    if all(YEAR_FIRST.fullmatch(cell) or YEAR_LAST.fullmatch(cell) for cell in distinct):
+        return _dates(name, cells, distinct)
+    sample = distinct[:: len(distinct) // 200 + 1]
+    if 2 * sum(_amount(c, POINT) is _amount(c, COMMA) is None for c in sample) > len(sample):
+        return Column(name, texts)
+
+    def doubtful(cell: str, why: str) -> Column:
+        return Column(
+            name, texts, f"Left as text: {cell[:40]!r} in row {rows[cells.index(cell)]} {why}."
+        )
+
+    readings = []
+    for form in (POINT, COMMA):
+        amounts = {cell: _amount(cell, form) for cell in distinct}
+        readings.append(amounts)
+        if None not in amounts.values() and not comma_may_be_decimal:
+            break
+    whole = [amounts for amounts in readings if None not in amounts.values()]
+    if not whole:
+        likely = min(readings, key=lambda amounts: [*amounts.values()].count(None))
+        return doubtful(next(c for c in distinct if likely[c] is None), "is not a number")
+    if whole[0] != whole[-1]:
+        cell = next(cell for cell in distinct if whole[0][cell] != whole[-1][cell])
+        return doubtful(cell, f"may be {whole[0][cell]} or {whole[-1][cell]}. Ask which")
+    signs = CURRENCY.findall(unicodedata.normalize("NFKC", " ".join(distinct)))
+    if len({"¥" if sign in ("元", "RMB", "CNY") else sign for sign in signs}) > 1:
+        return Column(name, texts, "Left as text: it mixes currencies.")
+    return Column(name, [whole[0].get(cell) for cell in cells])
+
+
+def _amount(cell: str, form: re.Pattern[str]) -> float | None:
+    if not (found := form.fullmatch(cell)):
+        cell = CURRENCY.sub("", unicodedata.normalize("NFKC", cell)).strip().replace("−", "-")
+        cell = re.sub(r"^\((.*)\)$|^-\s+(.*)", r"-\1\2", cell)
+        found = form.fullmatch(cell.removesuffix("%").strip())
+    if not found or len(cell) > 40:
+        return None
+    whole, fraction, exponent = found.groups("")
+    digits = "-" * cell.startswith("-") + (GROUPING.sub("", whole) or "0")
+    if cell.endswith("%"):
+        return float(f"{digits}.{fraction}e{int(exponent[1:] or 0) - 2}")
+    return float(f"{digits}.{fraction}{exponent}") if fraction or exponent else int(digits)
+
+
+def _dates(name: str, cells: list[str], distinct: list[str]) -> Column:
+    """As 2027-01-31, so that they sort."""
+    late = [found for found in map(YEAR_LAST.fullmatch, distinct) if found]
+    day_first = any(int(found[1]) > 12 or found[2] == "." for found in late)
+    if late and day_first == any(int(found[3]) > 12 for found in late):
+        doubt = f"Left as text: in {late[0][0]!r}, day and month could be either way round."
+        return Column(name, [cell or None for cell in cells], doubt)
+
+    @cache
+    def iso(cell: str) -> str | None:
+        if found := YEAR_FIRST.fullmatch(cell):
+            year, _, month, day, time = found.groups("")
+        elif found := YEAR_LAST.fullmatch(cell):
+            month, _, day, year, time = found.groups("")
+            day, month = (month, day) if day_first else (day, month)
+        else:
+            return None
+        return f"{year}-{month:0>2}-{day:0>2}{time}"
+
+    return Column(name, [*map(iso, cells)])

@@ -1,0 +1,1 @@
+from tests.everyday import *  # noqa: F403
