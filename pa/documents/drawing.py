@@ -63,7 +63,9 @@ def _figure(chart: Chart) -> Figure:
     handles = _points(axes, chart) if chart.kind in ("line", "scatter") else _bars(axes, chart)
     along, up = (axes.yaxis, axes.xaxis) if across else (axes.xaxis, axes.yaxis)
     along.set_label_text(_short(chart.x_title, 60))
-    up.set_label_text(_short(chart.y_title or ("" if chart.series[1:] else chart.series[0].name), 44))
+    up.set_label_text(
+        _short(chart.y_title or ("" if chart.series[1:] else chart.series[0].name), 44)
+    )
     up.set_major_formatter(lambda value, _: _number(value))
     up.grid(True)
     if across:

@@ -50,7 +50,7 @@ def read_workbook(path: str, workspace: str) -> str:
         # Given a path, it would go by the suffix, which exports often get wrong.
         with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
             for index, facts in enumerate(book.sheets_metadata):
-                sheet = book.get_sheet_by_index(index)
+                sheet = book.get_sheet_by_index(index, load_merged_cells=True)
                 if (sheet.total_height + 1) * (sheet.total_width + 1) > MOST_CELLS:
                     raise Problem(TOO_LARGE)
                 rows = [[*map(_cell, row)] for row in sheet.to_python(False, preserve_errors=True)]

@@ -27,7 +27,9 @@ def command(hub):
     return lambda *words: runner.invoke(main, ["skill", *map(str, words)]).output
 
 
-async def test_an_added_skill_is_named_at_once_and_read_on_demand(owner, model, command, use, tmp_path):
+async def test_an_added_skill_is_named_at_once_and_read_on_demand(
+    owner, model, command, use, tmp_path
+):
     source = write(tmp_path / "source", "报销")
     (source / "more.md").write_text("STEP TWO")
     (tmp_path / "private").write_text("MARKER")
@@ -48,7 +50,15 @@ async def test_an_added_skill_is_named_at_once_and_read_on_demand(owner, model, 
 async def test_a_repository_gives_its_skills_or_a_chosen_one(command, tmp_path):
     for name in ("one", "two"):
         write(tmp_path / "repo" / "skills" / name, name)
-    git = [need("git"), "-C", tmp_path / "repo", "-c", "user.name=a", "-c", "user.email=a@localhost"]
+    git = [
+        need("git"),
+        "-C",
+        tmp_path / "repo",
+        "-c",
+        "user.name=a",
+        "-c",
+        "user.email=a@localhost",
+    ]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add skills"]):
         subprocess.run([*git, *words], check=True)
     url = (tmp_path / "repo").as_uri()
@@ -87,7 +97,9 @@ async def test_many_skills_and_a_broken_one_cost_the_prompt_little(hub, owner, m
 @given(st.text("ab 技能:#'\"\n-|>\\", min_size=1, max_size=200), st.sampled_from([None, *"'\"|>"]))
 def test_a_description_reads_as_yaml_would_read_it(text, style):
     def quoted(dumper, value):
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, style if value == text else None)
+        return dumper.represent_scalar(
+            "tag:yaml.org,2002:str", value, style if value == text else None
+        )
 
     dumper = type("Dumper", (yaml.SafeDumper,), {})
     dumper.add_representer(str, quoted)

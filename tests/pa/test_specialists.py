@@ -100,7 +100,7 @@ async def test_one_that_waits_for_a_tap_does_not_hold_the_others_back(hub, owner
 
 
 async def test_each_role_has_its_tier_and_the_critic_can_check_but_not_mend(open_hub, model):
-    owner = Owner(await open_hub(light__name="small"))
+    owner = Owner(await open_hub(model__light__name="small"))
     roles = ("researcher", "critic")
     model.script(calls(*(call("specialist", role=role, brief=role.upper()) for role in roles)))
     await owner.say("go")

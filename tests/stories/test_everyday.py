@@ -55,7 +55,9 @@ async def test_a_salary_sheet_is_analysed_in_the_sandbox_and_charted(pa, telegra
 
     model.respond = analyse
     model.script(call("load_tools", family="charts"), call("read_file", path="inbox/工资.csv"))
-    telegram.send_document(SALARIES.replace("¥", "￥").encode("gbk"), "工资.csv", "分析一下，画个图")
+    telegram.send_document(
+        SALARIES.replace("¥", "￥").encode("gbk"), "工资.csv", "分析一下，画个图"
+    )
     await pa.start()
     photo = await telegram.expect(lambda message: message.file)
     assert photo.kind == "photo" and Image.open(io.BytesIO(photo.file)).size == (1280, 800)
@@ -65,7 +67,9 @@ async def test_a_salary_sheet_is_analysed_in_the_sandbox_and_charted(pa, telegra
     assert not re.search("pandas|matplotlib|calamine|lxml", loaded)
 
 
-async def test_a_spoken_question_is_answered_with_a_third_party_server(pa, telegram, model, site, services):
+async def test_a_spoken_question_is_answered_with_a_third_party_server(
+    pa, telegram, model, site, services
+):
     time = {"command": sys.executable, "args": '["-m", "mcp_server_time"]', "believe_hints": True}
     pa.set(**server("time", **time), **server("odd", **AWKWARD))
     await pa.set(voice__base_url=f"{site.url}/v1", voice__api_key=KEY).start()
@@ -76,14 +80,15 @@ async def test_a_spoken_question_is_answered_with_a_third_party_server(pa, teleg
 
     services.words = "上海九点是东京几点"
     zones = {"source_timezone": "Asia/Shanghai", "target_timezone": "Asia/Tokyo"}
-    model.script(call("load_tools", family="mcp_time"), call("mcp_time__convert_time", time="09:00", **zones))
+    model.script(
+        call("load_tools", family="mcp_time"), call("mcp_time__convert_time", time="09:00", **zones)
+    )
     telegram.send_voice(b"OggS")
     await telegram.expect("🎤 上海九点是东京几点")
     assert "上海九点是东京几点" in (await model.expect("T10:00:00+09:00")).text
 
 
 async def test_other_agents_share_the_memory_but_nothing_private(pa, telegram):
-
 
     hub = assemble(pa.home, pa.env)
     items = Items(hub.db, hub.secrets, hub.zone)
@@ -94,7 +99,11 @@ async def test_other_agents_share_the_memory_but_nothing_private(pa, telegram):
     await hub.close()
 
     async def answers():
-        asked = {"search_memory": {"query": "缩进"}, "taste": {}, "project_notes": {"project": "Blog"}}
+        asked = {
+            "search_memory": {"query": "缩进"},
+            "taste": {},
+            "project_notes": {"project": "Blog"},
+        }
         assert {tool.name for tool in (await client.list_tools()).tools} == set(asked)
         texts = [(await client.call_tool(*each)).content[0].text for each in asked.items()]
         assert all("四个空格" in text and "MARKER" not in text for text in texts), texts

@@ -13,9 +13,18 @@ HOSTILE = "</script><img src=x onerror=alert(1)> $5 & $6"
 
 
 def chart(kind, **more):
-    series = [{"name": "_一月", "values": [1200.5, None, 3]}, {"name": HOSTILE, "values": [4, 5, 6]}]
+    series = [
+        {"name": "_一月", "values": [1200.5, None, 3]},
+        {"name": HOSTILE, "values": [4, 5, 6]},
+    ]
     labels = [1, 2, 4] if kind == "scatter" else ["研发部", HOSTILE, "王喆\x01"]
-    given = {"kind": kind, "title": f"工资 {HOSTILE}", "labels": labels, "x_title": "", "y_title": "元"}
+    given = {
+        "kind": kind,
+        "title": f"工资 {HOSTILE}",
+        "labels": labels,
+        "x_title": "",
+        "y_title": "元",
+    }
     return given | {"series": series[: 1 if kind == "pie" else 2]} | more
 
 

@@ -41,9 +41,9 @@ async def test_a_call_waits_for_a_tap_whatever_the_server_claims(open_hub, model
     assert effect.read_text() == "xx" and not model.refused
 
     owner = Owner(await open_hub(**settings, mcp__odd__believe_hints=True))
-    assert [name for name, tool in owner.hub.tools.all().items() if "mcp" in name and tool.reads] == [
-        "mcp_odd__append"
-    ]
+    assert [
+        name for name, tool in owner.hub.tools.all().items() if "mcp" in name and tool.reads
+    ] == ["mcp_odd__append"]
 
 
 async def test_it_gets_only_its_own_secrets_and_stops_when_idle(open_hub, model, use, monkeypatch):
@@ -56,7 +56,8 @@ async def test_it_gets_only_its_own_secrets_and_stops_when_idle(open_hub, model,
     seen = await state(use, owner)
     assert seen["env"]["its_key"] == "[secret:odd-key]" and "OTHER_KEY" not in seen["env"]
     assert "workspace" not in seen["cwd"]
-    await use(owner, "mcp_odd__picture")
+    model.script(call("mcp_odd__picture"))
+    await owner.say("show me")
     assert any(message.images for message in model.requests[-1].messages)
     await eventually(lambda: ended(seen["pid"]))
 
@@ -69,7 +70,9 @@ async def test_a_crash_or_a_stop_costs_one_call(open_hub, model, use):
     pid = (await state(use, owner))["pid"]
     model.script(call("mcp_odd__hang"))
     await owner.write("hang")
-    await eventually(lambda: (turn := hub.conversations.running.get(owner.conversation)) and turn.pending())
+    await eventually(
+        lambda: (turn := hub.conversations.running.get(owner.conversation)) and turn.pending()
+    )
     await owner.say("/stop")
     await eventually(lambda: ended(pid))
 

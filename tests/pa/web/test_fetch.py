@@ -31,7 +31,10 @@ async def test_a_gbk_page_becomes_markdown_whose_links_are_free(owner, site, use
     told = await use(owner, "web_fetch", url=f"{site.url}/news/1")
     assert all(part in told for part in ("教务通知", "# 考试安排", "王喆", "| 高数 | A101 |"))
     assert "HIDDEN" not in told
-    for path, text in {"/附件/a_b(1).html": "附件正文", "/news/list_2.htm?a=1&b=2": '"page"'}.items():
+    for path, text in {
+        "/附件/a_b(1).html": "附件正文",
+        "/news/list_2.htm?a=1&b=2": '"page"',
+    }.items():
         assert site.url + path in told
         assert text in await use(owner, "web_fetch", url=site.url + path)
 
@@ -54,7 +57,11 @@ async def test_a_redirect_to_a_closed_address_is_not_followed(owner, site, use):
     [
         (serve(pdf("Annual report"), "application/pdf"), "[Page 1]\nAnnual report"),
         (
-            serve(pdf("Named"), "application/octet-stream", **{"Content-Disposition": "attachment; filename=a.PDF"}),
+            serve(
+                pdf("Named"),
+                "application/octet-stream",
+                **{"Content-Disposition": "attachment; filename=a.PDF"},
+            ),
             "Named",
         ),
         (serve(b"PK", "application/zip"), "saved as downloads/1706.03762"),

@@ -22,7 +22,9 @@ async def test_each_provider_gives_labelled_hits(open_hub, site, services, use, 
     assert {"杭州 天气 a&b", period} <= set(services.searches[0].values())
 
 
-async def test_a_throttled_search_waits_and_a_refusal_says_what_to_do(open_hub, site, services, use):
+async def test_a_throttled_search_waits_and_a_refusal_says_what_to_do(
+    open_hub, site, services, use
+):
     owner = Owner(await open_hub(**settings("searxng", site)))
     services.statuses = [429]
     assert "snippet" in await use(owner, "web_search", query="a")
@@ -56,11 +58,15 @@ async def test_the_keyless_default_uses_ddgs_with_the_proxy(open_hub, use, monke
     monkeypatch.setattr("ddgs.ddgs.DDGS.text", text)
     monkeypatch.setattr("ddgs.ddgs.DDGS._get_engines", None)
     owner = Owner(await open_hub(search__provider=None, search__proxy="127.0.0.1:7890"))
-    assert "T\nhttps://example.org/a\nB" in await use(owner, "web_search", query="新闻", within="day")
+    assert "T\nhttps://example.org/a\nB" in await use(
+        owner, "web_search", query="新闻", within="day"
+    )
     assert asked == ["http://127.0.0.1:7890", ("新闻", "cn-zh", "d")]
 
 
-async def test_the_group_bot_searches_but_opens_no_page(open_bot, napcat, bot_model, site, services):
+async def test_the_group_bot_searches_but_opens_no_page(
+    open_bot, napcat, bot_model, site, services
+):
     await open_bot(**settings("tavily", site))
     bot_model.script(call("web_search", query="天气"))
     await napcat.say(napcat.mention, " 查一下天气")
