@@ -59,11 +59,11 @@ class Driver:
         except (Error, Problem) as error:
             why = STUCK if "Timeout" in str(error) else _explain(error)
             notes, seat.notes = seat.notes[-10:], []
-            return View(notes=tuple(map(seat.hide, (*notes, why))), failed=True, readable=False)
+            return View(notes=tuple(map(seat.hide, notes)), failure=why, readable=False)
 
     async def describe(self, seat: Seat, steps: list[Step]) -> list[Target]:
-        if seat.dialog:  # Its page answers nothing now.
-            steps = [Step(step.do, "", step.value) for step in steps]
+        if seat.dialog and any(step.ref != "" for step in steps):
+            raise Problem("Answer the dialog first, in a step with no ref.")
         async with asyncio.timeout(self._chromium.config.page_seconds):
             return [await actions.describe(seat, step) for step in steps]
 
@@ -80,7 +80,9 @@ class Driver:
 
         before, began = [*map(snapshot.own_text, seat.every)], time.monotonic()
         view = await self._attempt(seat, run)
-        unmoved = not view.notes and before == [*map(snapshot.own_text, seat.every)]
+        unmoved = not (view.notes or view.failure) and before == [
+            *map(snapshot.own_text, seat.every)
+        ]
         if unmoved and moves[-1].do in ("click", "follow", "press"):
             await asyncio.sleep(SECOND_LOOK)
             await seat.settle(began)
@@ -151,9 +153,7 @@ class Driver:
             failure = seat.hide(_explain(error))
         await seat.settle(time.monotonic() if failure else began)
         view, _ = await asyncio.gather(self.look(seat, False), self._chromium.keep_cookies())
-        if failure:
-            return msgspec.structs.replace(view, notes=(failure, *view.notes), failed=True)
-        return view
+        return msgspec.structs.replace(view, failure=f"{failure}\n{view.failure}".strip())
 
     def _request_began(self, request: Request) -> None:
         page = page_of(request)
@@ -202,10 +202,11 @@ async def main() -> None:
         # The driver of a hub that was killed may still be closing the profile.
         with filelock.FileLock(Path(setup.folder) / "lock", timeout=30):
             async with chromium.running():
-                reading = tasks.spawn(_read(Driver(chromium), tasks))
-                chromium.context.on("close", lambda _: reading.cancel() and None)
+                over = asyncio.Event()
+                chromium.context.on("close", lambda _: over.set())
+                tasks.spawn(_read(Driver(chromium), tasks)).add_done_callback(lambda _: over.set())
                 _write(1, None)
-                await asyncio.wait([reading])
+                await over.wait()
                 await tasks.close()
     except Exception as error:
         _write(1, None, _explain(error))

@@ -56,7 +56,7 @@ class Seat:
         self._numbers: dict[str, int] = {}
         self._count, self._tab_count = itertools.count(1), itertools.count(1)
         self._flying: dict[Request, float] = {}
-        self._downloads = 0
+        self._downloads: dict[Download, float] = {}
         self._event = asyncio.Event()
         self._seen: Page | None = None
         self._stuck = False
@@ -78,6 +78,9 @@ class Seat:
         try:
             await self.unless_dialog(self.page.goto(url, wait_until="commit"))
         except Error as error:
+            if "Timeout" in error.message:  # A page that is about to go answers nothing.
+                session = await self.chromium.context.new_cdp_session(self.page)
+                await self.unless_dialog(session.send("Page.stopLoading"))
             if "Download is starting" not in error.message:
                 raise
             await self.until(lambda: bool(self._downloads or self.notes), 2)
@@ -106,7 +109,7 @@ class Seat:
     async def unless_dialog(self, work: Awaitable[T]) -> T | None:
         """A dialog holds up whatever is asked of its page. Work that meets one gives None."""
         task = asyncio.ensure_future(work)
-        task.add_done_callback(lambda _: (task.cancelled() or task.exception(), self._event.set()))
+        task.add_done_callback(self._work_ended)
         try:
             await self.until(lambda: task.done() or bool(self.dialog), self._patience + 5)
             if not (task.done() or self.dialog):
@@ -138,7 +141,8 @@ class Seat:
         def idle(only_pages: bool = False) -> bool:
             flying = [request for request, at in self._flying.items() if at >= began]
             pages = [r for r in flying if r.is_navigation_request() and _is_top(r)]
-            return bool(self.dialog) or not (self._downloads or (pages if only_pages else flying))
+            saving = any(at >= began for at in self._downloads.values())
+            return bool(self.dialog) or not (saving or (pages if only_pages else flying))
 
         while self.tabs and not self.dialog:
             if not await self.until(lambda: idle(only_pages=True), self._patience):
@@ -255,6 +259,11 @@ class Seat:
         self._flying.clear()
         self._changed()
 
+    def _work_ended(self, task: "asyncio.Future[T]") -> None:
+        if not task.cancelled():
+            task.exception()  # If a dialog came between, nobody is left to hear of it.
+        self._event.set()
+
     def _changed(self) -> None:
         self._event.set()
         self.on_change()
@@ -282,14 +291,14 @@ class Seat:
             await page.close()
 
     async def _save(self, download: Download) -> None:
-        self._downloads += 1
+        self._downloads[download] = time.monotonic()
         try:
             self.notes.append(await asyncio.to_thread(self._keep, await download.path(), download))
             await download.delete()
         except (Error, OSError) as error:
             self.notes.append(f"The download of {download.suggested_filename} failed: {error}")
         finally:
-            self._downloads -= 1
+            del self._downloads[download]
             self._event.set()
 
     def _keep(self, draft: Path, download: Download) -> str:

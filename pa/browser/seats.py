@@ -27,10 +27,12 @@ class Seats:
     def __init__(self, hub: Hub, process: Process) -> None:
         self.process = process
         self.shown: dict[str, Shown] = {}
+        self.written: set[str] = set()
+        """The seats in which the model has typed, so that their text may be its own."""
         self._secrets = hub.secrets
         self._names: dict[str, str] = {}
         self._errands: dict[tuple[str, str], float] = {}
-        process.is_needed, process.on_stop = self._is_needed, self.shown.clear
+        process.is_needed, process.on_stop = self._is_needed, self._forget
         hub.conversations.listeners.append(self._watch)
 
     def of(self, context: Context) -> str:
@@ -59,6 +61,10 @@ class Seats:
         texts = await self.process.call(list[tuple[str, str]], "texts", seat)
         cover = [ref for ref, text in texts if self._secrets.scrub(text) != text]
         return await self.process.call(Picture, "picture", seat, cover=cover, place=place)
+
+    def _forget(self) -> None:
+        self.shown.clear()
+        self.written.clear()
 
     def _is_needed(self) -> bool:
         oldest = time.time() - self.process.config.wait_hours * 3600

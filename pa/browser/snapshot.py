@@ -78,8 +78,8 @@ def render(tree: Sequence[Node | str], number: Callable[[Node], int], links: boo
             body = f"{node['name']}\n{body}"
         if role in INLINE:
             return f"(image: {body})" if role == "img" and body else body
-        if role in ("heading", "listitem") and body.strip():
-            return f"\n{'#' * node.get('level', 2) if role == 'heading' else '•'} {body.strip()}\n"
+        if role == "heading" and body.strip():
+            return f"\n{'#' * node.get('level', 2)} {body.strip()}\n"
         if role in ANNOUNCED and body.strip():
             return f"\n{role}: {body.strip()}\n"
         return f"\n{body}\n"

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from harness.agent.messages import Outside
 from harness.agent.tools import Context, Park, Result
@@ -45,16 +46,21 @@ class Tools:
         self._hub, self._files, self._vault = hub, files, vault
         self._seats, self._process, self._handovers = seats, seats.process, handovers
 
-    async def browser_open(self, context: Context, url: str, new_tab: bool = False) -> Result:
+    async def browser_open(
+        self, context: Context, url: str, new_tab: bool = False, find: str = ""
+    ) -> Result:
         """Open a page."""
         if not url.startswith("file:"):
             url = str(require_visit(self._hub.policy, context, url))
         if self._handovers.has(self._seats.of(context)):
             self._seats.move(context.conversation)  # The owner is still busy with that page.
-        return await self._view(context, "open", url=url, new_tab=new_tab)
+        return await self._view(context, "open", find, url=url, new_tab=new_tab)
 
     async def browser_act(
-        self, context: Context, steps: Annotated[list[Step], Meta(min_length=1, max_length=100)]
+        self,
+        context: Context,
+        steps: Annotated[list[Step], Meta(min_length=1, max_length=100)],
+        find: str = "",
     ) -> Result:
         """Do steps in order, such as a whole form and its submit button. Returns what changed.
 
@@ -66,7 +72,9 @@ class Tools:
         try:
             targets = await self._process.call(list[Target], "describe", seat, steps=steps)
         except Failed as failure:
-            return await self._view(context, "look", f"Nothing was done: {failure}", links=False)
+            return await self._view(
+                context, "look", failure=f"Nothing was done: {failure}", links=False
+            )
         pairs = list(zip(steps, targets, strict=True))
         allowed = self._permit(context, pairs)
         moves = [
@@ -75,30 +83,27 @@ class Tools:
             else Move(step.do, self._value(context, step, target), target)
             for step, target in pairs
         ]
+        if any(step.text for step in steps if step.do not in READING):
+            self._seats.written.add(seat)
         self._handovers.take_back(context, seat)
-        return await self._view(context, "act", moves=moves)
+        return await self._view(context, "act", find, moves=moves)
 
     async def browser_read(
         self, context: Context, find: str = "", links: bool = False, screenshot: bool = False
     ) -> Result:
-        """Show the page again, or only the lines with `find`. `links` adds their addresses."""
+        """Show the page again. `links` adds their addresses."""
         seat = self._seats.of(context)
+        if not screenshot:
+            return await self._view(context, "look", find, whole=True, links=links)
         try:
-            if screenshot:
-                picture = await self._seats.picture(seat)
-                path = paths.save(self._hub.workspace, "screenshots", "page.jpg", picture.jpeg)
-                saved = Outside(
-                    "a page", f"A screenshot of {picture.url}: {self._files.show(path)}"
-                )
-                return Result(outside=(saved,), images=(str(path),), supersedes="screenshot")
-            if find:
-                view = await self._process.call(View, "look", seat, links=links)
-                found = snapshot.matching(self._lines(view), find) or ["No line has that."]
-                return _result(view, found)
+            picture = await self._seats.picture(seat)
         except Failed as failure:
             return _failure(failure)
-        self._seats.shown.pop(seat, None)
-        return await self._view(context, "look", links=links)
+        if picture.dialog is not None:
+            raise Problem("Answer the dialog first.")
+        path = paths.save(self._hub.workspace, "screenshots", "page.jpg", picture.jpeg)
+        saved = Outside("a page", f"A screenshot of {picture.url}: {self._files.show(path)}")
+        return Result(outside=(saved,), images=(str(path),), supersedes="screenshot")
 
     async def browser_hand_over(self, context: Context, why: str, ref: str | int = "") -> Result:
         """Give the page to the owner and wait. Say what they must do; `ref` gets the focus."""
@@ -143,7 +148,14 @@ class Tools:
         return step.text
 
     async def _view(
-        self, context: Context, method: str, failure: str = "", **arguments: object
+        self,
+        context: Context,
+        method: str,
+        find: str = "",
+        *,
+        failure: str = "",
+        whole: bool = False,
+        **arguments: object,
     ) -> Result:
         """Call the driver, and show the page: what changed, if the model still has the rest."""
         seat = self._seats.of(context)
@@ -151,24 +163,36 @@ class Tools:
             view = await self._process.call(View, method, seat, **arguments)
         except Failed as failed:
             return _failure(failed)
+        if failure:
+            view = replace(view, failure=failure)
         if not view.readable:
-            return _result(view, [], failure)
-        lines, shown = self._lines(view), self._seats.shown.get(seat)
+            return self._result(seat, view, [])
+        # Scrubbed now, since a secret that is cut short later could not be recognised.
+        lines = self._hub.secrets.scrub("\n".join(view.lines)).splitlines()
+        if find:
+            return self._result(seat, view, snapshot.matching(lines, find) or ["No line has that."])
+        shown = self._seats.shown.get(seat)
         calls = {call.id for message in context.history for call in message.calls}
-        if shown and shown.call in calls:
+        if shown and shown.call in calls and not whole:
             changes = snapshot.changes(shown.lines, lines)
             if changes is not None:
                 shown.lines = lines
-                return _result(view, ["Changes:", *changes] if changes else ["No change."], failure)
+                return self._result(
+                    seat, view, ["Changes:", *changes] if changes else ["No change."]
+                )
         # A page that the model has yet to see must not be replaced by the next one.
         unseen = shown and any(call.id == shown.call for call in context.history[-1].calls)
         slot = shown.slot + 1 if shown and unseen else 0
         self._seats.shown[seat] = Shown(context.call.id, lines, slot)
-        return _result(view, lines, failure, supersedes=f"page {slot}")
+        return self._result(seat, view, lines, supersedes=f"page {slot}")
 
-    def _lines(self, view: View) -> list[str]:
-        """Scrubbed now, since a secret that is cut short later could not be recognised."""
-        return self._hub.secrets.scrub("\n".join(view.lines)).splitlines()
+    def _result(self, seat: str, view: View, lines: list[str], supersedes: str = "") -> Result:
+        head, notes = f"{view.title} {view.url}".strip(), (f"! {note}" for note in view.notes)
+        text = "\n".join(filter(None, (head, *notes, *lines)))
+        page = Outside("a page", text, foreign=seat not in self._seats.written)
+        # A failure may quote the call, so an address in it must not count as the page's.
+        outside = (Outside("the browser", view.failure), page) if view.failure else (page,)
+        return Result(outside=outside, supersedes=supersedes, error=bool(view.failure))
 
 
 def _follows(step: Step, target: Target) -> bool:
@@ -185,13 +209,6 @@ def _code(seed: str) -> str:
         return pyotp.TOTP("".join(seed.split())).now()
     except ValueError:
         raise Problem("That secret is not a TOTP key: base32 text or an otpauth link.") from None
-
-
-def _result(view: View, lines: list[str], failure: str = "", supersedes: str = "") -> Result:
-    head = f"{view.title} {view.url}".strip()
-    notes = (f"! {note}" for note in filter(None, (failure, *view.notes)))
-    page = Outside("a page", "\n".join(filter(None, (head, *notes, *lines))), foreign=True)
-    return Result(outside=(page,), supersedes=supersedes, error=view.failed or bool(failure))
 
 
 def _failure(failure: Failed) -> Result:

@@ -83,7 +83,8 @@ class View(Struct, frozen=True):
     lines: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """What happened besides: downloads, dialogs, tabs, failures."""
-    failed: bool = False
+    failure: str = ""
+    """Why the work was not finished."""
     readable: bool = True
 
 
