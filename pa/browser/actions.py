@@ -65,27 +65,25 @@ async def perform(seat: Seat, move: Move) -> None:
     ):
         raise Problem("The page has moved to another site.")
     if move.do in ("accept", "dismiss"):
-        return await seat.answer(move.do == "accept", value)
-    if move.do == "close":
-        return await page.close()
-    if seat.dialog:
+        await seat.answer(move.do == "accept", value)
+    elif move.do == "close":
+        await page.close()
+    elif seat.dialog:
         raise Problem("A dialog is open.")
-    if move.do == "wait":
-        return await _wait(seat, value)
-    if move.do == "tab":
-        if not (value.isdecimal() and int(value) in seat.tabs):
-            raise Problem(f"There is no tab {value!r}.")
-        return seat.show(int(value))
-    await seat.unless_dialog(_perform(seat, move))
+    elif move.do == "wait":
+        await _wait(seat, value)
+    elif move.do == "tab":
+        seat.show(value)
+    elif move.do == "back":
+        await seat.unless_dialog(page.go_back(wait_until="commit"))
+    elif move.do == "press" and not target.ref:
+        await seat.unless_dialog(page.keyboard.press(value))
+    else:
+        await seat.unless_dialog(_on_element(seat, move))
 
 
-async def _perform(seat: Seat, move: Move) -> None:
-    page, value, target = seat.page, move.value, move.target
-    if move.do == "back":
-        await page.go_back(wait_until="commit")
-        return
-    if move.do == "press" and not target.ref:
-        return await page.keyboard.press(value)
+async def _on_element(seat: Seat, move: Move) -> None:
+    value, target = move.value, move.target
     # A handle dies with its document, so what is checked here is what gets acted on.
     element, frame = await _element(seat, target.ref)
     if target.ref and _origin(frame.url) != _origin(target.url):
@@ -144,7 +142,8 @@ async def _touch(seat: Seat, given: Touch) -> None:
         case "key":
             await page.keyboard.press(given.text)
         case "scroll":
-            await seat.locate("").evaluate(SCROLL, SCREENS[given.text] * 0.7)
+            await mouse.move(size["width"] / 2, size["height"] / 2)
+            await mouse.wheel(0, SCREENS[given.text] * size["height"] * 0.6)
         case "reload":
             await page.reload(wait_until="commit")
 
@@ -195,11 +194,12 @@ async def _upload(seat: Seat, element: ElementHandle, given: str) -> None:
 
 async def _wait(seat: Seat, wanted: str) -> None:
     if re.fullmatch(r"\d{0,2}(\.\d+)?", wanted):
-        return await asyncio.sleep(min(float(wanted or 1), LONGEST_WAIT))
+        await asyncio.sleep(min(float(wanted or 1), LONGEST_WAIT))
+        return
     deadline = time.monotonic() + seat.chromium.config.page_seconds
     while await seat.read() is not None:
         if any(wanted in snapshot.own_text(node) for node in seat.every):
-            return
+            return None
         if time.monotonic() > deadline:
             raise Problem(f"{wanted!r} has not appeared.")
         await asyncio.sleep(0.15)

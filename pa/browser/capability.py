@@ -29,7 +29,14 @@ def install(hub: Hub, files: Files, vault: Vault) -> None:
         Tool.of(tools.browser_read, reads=True),
         Tool.of(tools.browser_hand_over),
     ]
+
+    async def load() -> list[Tool]:
+        hub.tasks.spawn(process.warm_up())
+        return offered
+
     guide = GUIDE.read_text(encoding="utf-8")
-    hub.tools.add_family(Family("browser", "log in, fill forms, use web apps", offered, guide))
-    hub.health.watch("browser", check=lambda: process.call(str, "check", ""), detail=process.status)
+    hub.tools.add_family(
+        Family("browser", "log in, fill forms, use web apps", offered, guide, load)
+    )
+    hub.health.watch("browser", check=process.check, detail=process.status)
     hub.closers.append(process.stop)

@@ -1,5 +1,6 @@
 """Gets a browser that obeys the address rules: our own, or one that is attached over CDP."""
 
+import asyncio
 import contextlib
 import json
 import shutil
@@ -12,6 +13,7 @@ from urllib.request import url2pathname
 from playwright.async_api import (
     BrowserContext,
     CDPSession,
+    Download,
     Error,
     Page,
     Playwright,
@@ -22,7 +24,7 @@ from playwright.async_api import (
 )
 from yarl import URL
 
-from harness.host import system
+from harness.host import paths, system
 from harness.host.errors import Problem, describe
 from harness.host.home import write_private
 from harness.host.language import Text
@@ -31,6 +33,7 @@ from pa.browser.gate import NOWHERE, Gate
 from pa.browser.wire import Setup
 
 WINDOW: ViewportSize = {"width": 1024, "height": 768}
+LARGEST_DOWNLOAD = 1 << 30
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "microsoft-edge")
 FLAGS = [
     "--proxy-bypass-list=<-loopback>",
@@ -213,6 +216,14 @@ class Chromium:
                 else:
                     await session.send("Fetch.continueRequest", request)
 
+        async def give_back(download: Download) -> None:
+            if download.page not in self._ours.values():
+                with contextlib.suppress(Error, OSError):
+                    await keep_download(download, Path.home(), "Downloads")
+
+        # Left alone, Playwright would dismiss the owner's own dialogs and delete their downloads.
+        self.context.on("dialog", lambda dialog: None)
+        self.context.on("download", give_back)
         session.on("Fetch.requestPaused", vet)
         await session.send("Fetch.enable")
 
@@ -229,6 +240,20 @@ class Chromium:
 
     async def _vet_file(self, route: Route) -> None:
         await (route.abort() if await self.refusal(route.request.url) else route.continue_())
+
+
+async def keep_download(download: Download, root: Path, folder: str) -> Path:
+    """Move a download, once it is complete, to a new file with a safe name."""
+    draft = await download.path()
+    try:
+        if draft.stat().st_size > LARGEST_DOWNLOAD:
+            raise OSError("it is larger than 1 GiB")
+        path, file = paths.create(root, folder, download.suggested_filename)
+        with file, draft.open("rb") as source:
+            await asyncio.to_thread(shutil.copyfileobj, source, file)
+        return path
+    finally:
+        await download.delete()
 
 
 def place(address: str) -> str:

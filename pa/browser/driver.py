@@ -12,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, get_type_hints
+from weakref import WeakValueDictionary
 
 import filelock
 import msgspec
@@ -26,6 +27,7 @@ from pa.browser.live import Live
 from pa.browser.seat import HIDDEN, STUCK, Seat, page_of
 from pa.browser.wire import Move, Picture, Setup, Step, Target, Touch, View
 
+FOCUS = "e => { e.scrollIntoView({block: 'center'}); e.focus(); }"
 SECOND_LOOK = 0.4
 """Seconds given to a click that seems to have done nothing."""
 
@@ -58,8 +60,7 @@ class Driver:
             return await seat.look(links)
         except (Error, Problem) as error:
             why = STUCK if "Timeout" in str(error) else _explain(error)
-            notes, seat.notes = seat.notes[-10:], []
-            return View(notes=tuple(map(seat.hide, notes)), failure=why, readable=False)
+            return View(notes=tuple(seat.take_notes()), failure=why, readable=False)
 
     async def describe(self, seat: Seat, steps: list[Step]) -> list[Target]:
         if seat.dialog and any(step.ref != "" for step in steps):
@@ -110,13 +111,15 @@ class Driver:
             jpeg = grid.draw(jpeg, place)
         return Picture(jpeg, page.url, seat.dialog.message if seat.dialog else None)
 
-    async def prepare(self, seat: Seat, url: str, ref: str) -> None:
-        """Have the page ready for the owner. If it was lost in a restart, open `url` again."""
-        if url and not seat.tabs:
+    async def focus(self, seat: Seat, ref: str) -> None:
+        element = seat.locate(seat.find(ref)["ref"])
+        await seat.unless_dialog(element.evaluate(FOCUS))
+
+    async def restore(self, seat: Seat, url: str) -> bool:
+        """Open `url` again if the page was lost in a restart, and say whether it was."""
+        if lost := not seat.tabs:
             await self.open(seat, url, False)
-        if ref and not seat.dialog:
-            element = seat.locate(seat.find(ref)["ref"])
-            await element.evaluate("e => { e.scrollIntoView({block: 'center'}); e.focus(); }")
+        return lost
 
     async def touch(self, seat: Seat, given: Touch) -> None:
         began = time.monotonic()
@@ -181,8 +184,7 @@ def _write(number: int, result: object, problem: str = "") -> None:
         sys.stdout.buffer.flush()
 
 
-async def _answer(driver: Driver, line: bytes) -> None:
-    number, method, arguments = msgspec.json.decode(line)
+async def _answer(driver: Driver, number: int, method: str, arguments: dict[str, Any]) -> None:
     try:
         _write(number, await driver.call(method, arguments))
     except Exception as error:
@@ -190,8 +192,13 @@ async def _answer(driver: Driver, line: bytes) -> None:
 
 
 async def _read(driver: Driver, tasks: Tasks) -> None:
+    calls: WeakValueDictionary[int, asyncio.Task[None]] = WeakValueDictionary()
     while line := await asyncio.to_thread(sys.stdin.buffer.readline):
-        tasks.spawn(_answer(driver, line))
+        number, method, arguments = msgspec.json.decode(line)
+        if method != "cancel":
+            calls[number] = tasks.spawn(_answer(driver, number, method, arguments))
+        elif call := calls.get(number):
+            call.cancel()
 
 
 async def main() -> None:

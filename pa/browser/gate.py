@@ -44,12 +44,14 @@ class Gate:
             method, address, _ = first.decode("latin-1").split(" ")
             wanted = b"Basic " + base64.b64encode(f"pa:{self.token}".encode())
             if not hmac.compare_digest(_header(headers, b"proxy-authorization"), wanted):
-                return writer.write(WHO)
+                writer.write(WHO)
+                return
             tunnel = method == "CONNECT"
             authority, _, path = address.removeprefix("http://").partition("/")
             url = parse(f"{'https' if tunnel else 'http'}://{authority}")
             if url.host == URL(NOWHERE).host:
-                return writer.write(NOTHING)
+                writer.write(NOTHING)
+                return
             far_reader, far_writer = await self._connect(url)
             with contextlib.closing(far_writer):
                 if tunnel:

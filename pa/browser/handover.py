@@ -9,7 +9,6 @@ from msgspec import Struct
 from harness.agent.conversations import Incoming
 from harness.agent.messages import Call, Message, Origin
 from harness.agent.tools import Context
-from harness.host.errors import Problem
 from harness.host.language import Text
 from harness.host.network import is_loopback
 from pa.addresses import site
@@ -26,6 +25,10 @@ NEEDED = Text("**I need you on {site}:** {why}", "**{site} 需要你来操作：
 HOW = Text(
     "Reply to this with text to type it, `C4` to tap that cell, or `C4 > F4` to drag.",
     "回复本消息：文字会输入到页面，`C4` 点按该格，`C4 > F4` 拖动。",
+)
+LOST = Text(
+    "The browser had stopped, so I opened the page again. Please start over.",
+    "浏览器此前已停止，我重新打开了页面，请重新操作。",
 )
 ASKS = Text("The page asks: {question}", "页面询问：{question}")
 PICKING = {
@@ -95,7 +98,8 @@ class Handovers:
         self._process.on_hand_back = self._end_from_live_view
 
     async def begin(self, context: Context, seat: str, why: str, ref: str) -> None:
-        await self._process.call(object, "prepare", seat, url="", ref=ref)
+        if ref:
+            await self._process.call(object, "focus", seat, ref=ref)
         picture = await self._seats.picture(seat, "")
         url = self._hub.secrets.scrub(picture.url)
         body = _Handover(seat, context.conversation, context.origin, context.errand, why, url)
@@ -123,7 +127,8 @@ class Handovers:
         if what in ("done", "quit"):
             self._end(handover, what == "done")
             return OVER() if what == "done" else GIVEN_UP()
-        await self._ready(handover)
+        if await self._was_lost(handover):
+            return await self._show(int(number), handover, "", LOST())
         cells = picked.split()
         gestures = TOUCHES.get(what, [])
         if len(cells) == {"tap": 2, "drag": 4}.get(what):
@@ -142,18 +147,18 @@ class Handovers:
     async def _reply(self, said: Said, number: str) -> bool:
         if not (said.text.strip() and (handover := self._find(int(number)))):
             return False
-        await self._ready(handover)
         sql = """UPDATE handovers SET touches = touches + 1, last_reply = ?1
             WHERE id = ?2 AND last_reply IS NOT ?1"""
         if self._db.run(sql, said.key, number).rowcount:
-            await self._process.call(object, "touch", handover.seat, given=grid.read(said.text))
-            card = await self._show(int(number), handover, "")
+            if not (lost := await self._was_lost(handover)):
+                await self._process.call(object, "touch", handover.seat, given=grid.read(said.text))
+            card = await self._show(int(number), handover, "", LOST() if lost else "")
             self._hub.chat.send(said.conversation, msgspec.structs.replace(card, quiet=True))
         return True
 
-    async def _ready(self, handover: _Handover) -> None:
+    async def _was_lost(self, handover: _Handover) -> bool:
         self._seats.hold(handover.conversation, handover.errand)
-        await self._process.call(object, "prepare", handover.seat, url=handover.url, ref="")
+        return await self._process.call(bool, "restore", handover.seat, url=handover.url)
 
     async def _link(self, handover: _Handover) -> str:
         config = self._process.config

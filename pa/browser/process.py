@@ -55,10 +55,7 @@ class Process:
 
     async def call(self, kind: type[T], method: str, seat: str, **arguments: object) -> T:
         """Call a method of `Driver`."""
-        self._used = time.monotonic()
-        async with self._turning:
-            child = self._child or await self._start()
-        number = next(self._numbers)
+        child, number = await self._running(), next(self._numbers)
         try:
             result = await self._ask(child, number, (number, method, arguments | {"seat": seat}))
         finally:
@@ -67,14 +64,30 @@ class Process:
 
     def tell(self, method: str, seat: str) -> None:
         """Have the driver tidy up in the background, if it is running."""
-        if self._child and self._child.stdin:
-            line = (next(self._numbers), method, {"seat": seat})
-            self._child.stdin.write(msgspec.json.encode(line) + b"\n")
+        if self._child:
+            _send(self._child, (next(self._numbers), method, {"seat": seat}))
+
+    async def warm_up(self) -> None:
+        """Start now, while the model is still thinking. Its first call will hear of a failure."""
+        with contextlib.suppress(Problem):
+            await self._running()
+
+    async def check(self) -> str:
+        resting = not self._child
+        version = await self.call(str, "check", "")
+        if resting and not (self._answers or self.is_needed()):
+            await self.stop()
+        return version
 
     async def stop(self) -> None:
         async with self._turning:
             if child := self._child:
                 await self._end(child)
+
+    async def _running(self) -> asyncio.subprocess.Process:
+        self._used = time.monotonic()
+        async with self._turning:
+            return self._child or await self._start()
 
     async def _start(self) -> asyncio.subprocess.Process:
         folder = Path(self._setup.folder)
@@ -102,11 +115,13 @@ class Process:
         return child
 
     async def _ask(self, child: asyncio.subprocess.Process, number: int, line: object) -> Any:
-        assert child.stdin
         self._answers[number] = answer = asyncio.get_running_loop().create_future()
-        child.stdin.write(msgspec.json.encode(line) + b"\n")
+        _send(child, line)
         try:
             return await asyncio.wait_for(answer, LONGEST_CALL)
+        except asyncio.CancelledError:  # After /stop, the rest of a form must not be sent.
+            _send(child, (number, "cancel", None))
+            raise
         except TimeoutError:
             await self._end(child)
             raise Problem(STOPPED()) from None
@@ -121,7 +136,10 @@ class Process:
             if not number:
                 self.on_hand_back(result)
             elif (answer := self._answers.get(number)) and not answer.done():
-                answer.set_exception(Failed(problem)) if problem else answer.set_result(result)
+                if problem:
+                    answer.set_exception(Failed(problem))
+                else:
+                    answer.set_result(result)
         resting.cancel()
         if self._child is child:
             self._forget()
@@ -150,3 +168,8 @@ class Process:
             if not answer.done():
                 answer.set_exception(Problem(STOPPED()))
         self.on_stop()
+
+
+def _send(child: asyncio.subprocess.Process, line: object) -> None:
+    if child.stdin and not child.stdin.is_closing():
+        child.stdin.write(msgspec.json.encode(line) + b"\n")

@@ -3,26 +3,26 @@
 import asyncio
 import contextlib
 import itertools
-import shutil
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TypeVar
 
 from playwright.async_api import Dialog, Download, Error, Locator, Page, Request, Response
 
-from harness.host import paths
 from harness.host.errors import Problem
 from pa.browser import snapshot
-from pa.browser.chromium import Chromium, place
+from pa.browser.chromium import Chromium, keep_download, place
 from pa.browser.snapshot import Node
 from pa.browser.wire import View
 
 T = TypeVar("T")
 
 MOST_TABS = 8
+MOST_DOWNLOADS = 20
+DEEPEST = 100
+"""Chromium cannot pass on a tree that is much deeper."""
 MOST_CHARACTERS = 1_000_000
-LARGEST_DOWNLOAD = 1 << 30
 SETTLE_SECONDS = 3
 HIDDEN = "•••"
 NO_PAGE = "No page is open. Use browser_open."
@@ -41,7 +41,7 @@ class Seat:
         self.lock = asyncio.Lock()
         self.tabs: dict[int, Page] = {}
         """The one in front comes last."""
-        self.notes: list[str] = []
+        self.notes: deque[str] = deque(maxlen=200)
         self.dialog: Dialog | None = None
         self.nodes: dict[str, Node] = {}
         """The front tab's elements as last seen, by Playwright's reference."""
@@ -57,6 +57,7 @@ class Seat:
         self._count, self._tab_count = itertools.count(1), itertools.count(1)
         self._flying: dict[Request, float] = {}
         self._downloads: dict[Download, float] = {}
+        self._downloads_left = MOST_DOWNLOADS
         self._event = asyncio.Event()
         self._seen: Page | None = None
         self._stuck = False
@@ -85,8 +86,10 @@ class Seat:
                 raise
             await self.until(lambda: bool(self._downloads or self.notes), 2)
 
-    def show(self, number: int) -> None:
-        self.tabs[number] = self.tabs.pop(number)
+    def show(self, tab: str) -> None:
+        if not (tab.isdecimal() and int(tab) in self.tabs):
+            raise Problem(f"There is no tab {tab!r}.")
+        self.tabs[int(tab)] = self.tabs.pop(int(tab))
         self._changed()
 
     async def close(self) -> None:
@@ -150,7 +153,9 @@ class Seat:
             await self.until(idle, deadline - time.monotonic())
             page = self.page
             try:
-                await self.unless_dialog(asyncio.wait_for(page.evaluate(QUIET), 1))
+                # Counting loads Playwright's script, which the snapshot would have to wait for.
+                quiet = asyncio.gather(page.evaluate(QUIET), self.locate("").count())
+                await self.unless_dialog(asyncio.wait_for(quiet, 1))
                 still = idle() and self.tabs and page is self.page
             except (Error, TimeoutError):  # It moved on to another document, or is busy.
                 still = False
@@ -159,7 +164,7 @@ class Seat:
 
     async def look(self, links: bool = False) -> View:
         tree = await self.read() if self.tabs else None
-        notes, self.notes = list(dict.fromkeys(self.notes))[-10:], []
+        notes = self.take_notes()
         if self._downloads:
             notes.append("A download is still running. Wait, and it will be reported.")
         if not self.tabs:
@@ -175,6 +180,8 @@ class Seat:
         if len(text) > MOST_CHARACTERS:
             text = text[:MOST_CHARACTERS].rpartition("\n")[0]
             notes.append(f"Only the first {MOST_CHARACTERS} characters of the page can be read.")
+        if any(node["depth"] >= DEEPEST for node in self.every):
+            notes.append(f"What is nested more than {DEEPEST} deep shows only in a screenshot.")
         title = ""
         with contextlib.suppress(Error):
             title = await self.unless_dialog(self.page.title()) or ""
@@ -186,18 +193,24 @@ class Seat:
         page, self._stuck = self.page, True
         tree: list[Node | str] | None = None
         if not self.dialog:
-            tree = await self.unless_dialog(page.aria_snapshot_json(mode="ai"))
+            tree = await self.unless_dialog(page.aria_snapshot_json(mode="ai", depth=DEEPEST))
         self._stuck = False
         if tree is None:
             return None
         if page is not self._seen:  # Tabs use the same references for different things.
             self._seen, self._numbers, self.concealed = page, {}, {}
-        self.every = list(snapshot.walk(tree, page.url))
+        self.every = snapshot.locate(tree, page.url)
         self.nodes = {node["ref"]: node for node in self.every if "ref" in node}
         self._numbers = {ref: n for ref, n in self._numbers.items() if ref in self.nodes}
         filled = [n for n in self.every if n["role"] in snapshot.FIELDS and n.get("text")]
         await asyncio.gather(*map(self._conceal, filled))
         return tree
+
+    def take_notes(self) -> list[str]:
+        notes = [self.hide(note) for note in dict.fromkeys(self.notes)]
+        self.notes.clear()
+        self._downloads_left = MOST_DOWNLOADS
+        return notes[-MOST_DOWNLOADS - 5 :]
 
     def hide(self, text: str) -> str:
         for value in sorted(self.hidden, key=len, reverse=True):
@@ -271,7 +284,8 @@ class Seat:
     async def _meet_dialog(self, dialog: Dialog) -> None:
         if dialog.type in ("confirm", "prompt"):
             self.dialog = dialog
-            return self._changed()
+            self._changed()
+            return
         if dialog.type == "alert":
             self.notes.append(f"The page said: {dialog.message}")
         with contextlib.suppress(Error):
@@ -292,23 +306,21 @@ class Seat:
 
     async def _save(self, download: Download) -> None:
         self._downloads[download] = time.monotonic()
+        self._downloads_left -= 1
         try:
-            self.notes.append(await asyncio.to_thread(self._keep, await download.path(), download))
-            await download.delete()
+            if self._downloads_left < 0:
+                await download.cancel()
+                self.notes.append(f"Downloads past {MOST_DOWNLOADS} at a time were refused.")
+                return
+            workspace = self.chromium.workspace
+            path = await keep_download(download, workspace, "downloads")
+            name, size = path.relative_to(workspace).as_posix(), path.stat().st_size
+            self.notes.append(f"Downloaded {name} ({size} bytes)")
         except (Error, OSError) as error:
             self.notes.append(f"The download of {download.suggested_filename} failed: {error}")
         finally:
             del self._downloads[download]
             self._event.set()
-
-    def _keep(self, draft: Path, download: Download) -> str:
-        workspace, size = self.chromium.workspace, draft.stat().st_size
-        if size > LARGEST_DOWNLOAD:
-            raise OSError("it is larger than 1 GiB")
-        path, file = paths.create(workspace, "downloads", download.suggested_filename)
-        with file, draft.open("rb") as source:
-            shutil.copyfileobj(source, file)
-        return f"Downloaded {path.relative_to(workspace.resolve()).as_posix()} ({size} bytes)"
 
 
 def page_of(request: Request) -> Page | None:

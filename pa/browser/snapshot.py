@@ -23,13 +23,22 @@ STATES = ("checked", "selected", "pressed", "expanded", "disabled", "required", 
 REF = re.compile(r"\]\((\d+)")
 
 
-def walk(nodes: Sequence[Node | str], base: str = "", near: str = "") -> Iterator[Node]:
-    """Each element, given its `base` address and the `near`est reference at or above it."""
+def walk(nodes: Sequence[Node | str]) -> Iterator[Node]:
     for node in nodes:
         if isinstance(node, dict):
-            node["base"], node["near"] = base, node.get("ref", near)
             yield node
-            yield from walk(node.get("children", ()), node.get("baseURI", base), node["near"])
+            yield from walk(node.get("children", ()))
+
+
+def locate(tree: Sequence[Node | str], url: str) -> list[Node]:
+    """Each element, given its `depth`, its frame's `baseURI`, and the `near`est reference."""
+    root: Node = {"children": tree, "depth": 0, "baseURI": url, "near": ""}
+    for node in (nodes := list(walk([root]))):
+        for child in node.get("children", ()):
+            if isinstance(child, dict):
+                child.setdefault("baseURI", node["baseURI"])
+                child |= {"depth": node["depth"] + 1, "near": child.get("ref", node["near"])}
+    return nodes[1:]
 
 
 def own_text(node: Node) -> str:
@@ -50,7 +59,7 @@ def link(node: Node) -> str:
     if node.get("url", "#") in ("", "#", "#!"):
         return ""
     try:
-        address = str(urljoin(node["base"], node["url"]))
+        address = str(urljoin(node["baseURI"], node["url"]))
     except ValueError:
         return ""
     return address if address.startswith(("http://", "https://", "file://")) else ""
@@ -68,10 +77,10 @@ def render(tree: Sequence[Node | str], number: Callable[[Node], int], links: boo
     def element(node: Node) -> str:
         role, inner = node["role"], node.get("children", ())
         if _is_control(node):
-            nested = any(map(_is_control, walk_below(node)))
+            nested = any(map(_is_control, walk(inner)))
             shown = _control(node, number(node), nested, links)
             return f"{shown} {children(inner)}" if nested else shown
-        if role == "row" and not any(n["role"] in ("row", "iframe") for n in walk_below(node)):
+        if role == "row" and not any(n["role"] in ("row", "iframe") for n in walk(inner)):
             return "\n" + " | ".join(" ".join(children([cell]).split()) for cell in inner) + "\n"
         body = children(inner) or node.get("text") or node.get("name", "")
         if role in TITLED and node.get("name", "") not in body:
@@ -87,13 +96,6 @@ def render(tree: Sequence[Node | str], number: Callable[[Node], int], links: boo
     return [line for raw in children(tree).split("\n") if (line := " ".join(raw.split()))]
 
 
-def walk_below(node: Node) -> Iterator[Node]:
-    for child in node.get("children", ()):
-        if isinstance(child, dict):
-            yield child
-            yield from walk_below(child)
-
-
 def _is_control(node: Node) -> bool:
     return "ref" in node and (node["role"] in CONTROLS or node.get("cursor") == "pointer")
 
@@ -103,7 +105,7 @@ def _control(node: Node, number: int, nested: bool, links: bool) -> str:
     facts = [str(number), link(node) if links else ""]
     facts += [role] * (role != "link") + [state for state in STATES if node.get(state)]
     if role in FIELDS:
-        choices = [] if nested else [n for n in walk_below(node) if n["role"] == "option"]
+        choices = [] if nested else [n for n in walk([node]) if n["role"] == "option"]
         chosen = ", ".join(label(choice) for choice in choices if choice.get("selected"))
         value = chosen or own_text(node | {"name": ""})
         facts.append(f'= "{value}"' if value else node.get("placeholder", ""))

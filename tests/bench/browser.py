@@ -96,7 +96,7 @@ class Ours:
         await self.call("browser_act", steps=wanted, find=find)
 
     async def need(self, text, control, mode):
-        if not (f"[{text}](" if control else text) in self.known:
+        if (f"[{text}](" if control else text) not in self.known:
             await self.call("browser_read", find=text)
         assert text in self.known, (text, self.known)
 

@@ -44,7 +44,7 @@ async def test_a_hand_over_outlasts_repeats_other_errands_and_a_restart(start, s
                 assert (await socket.receive()).data == 4001
 
     agent = await start()
-    assert (await press(card, "Refresh")).files and site.requests.count("/wait") == 2
+    assert "start over" in (await press(card, "Enter")).text and site.requests.count("/wait") == 2
     asked = len(model.requests)
     for _ in range(2):
         await press(card, "Hand back")

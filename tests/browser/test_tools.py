@@ -9,11 +9,12 @@ import pyotp
 import pytest
 from aiohttp import web
 from PIL import Image
+from playwright.async_api import async_playwright
 from yarl import URL
 
 from harness.host.errors import Problem
 from tests.standins.model import call, calls
-from tests.standins.pilot import ref, visit
+from tests.standins.pilot import act, fly, ref, visit
 from tests.standins.sites import Site
 from tests.support import eventually, free_port, need
 
@@ -60,10 +61,9 @@ async def test_no_request_of_a_page_reaches_a_closed_address(start, site, other,
 
 
 async def test_an_attached_browser_obeys_the_rules_and_stays_the_owners(
-    start, site, other, tmp_path
+    start, site, other, tmp_path, monkeypatch
 ):
-    from playwright.async_api import async_playwright
-
+    monkeypatch.setenv("HOME", str(tmp_path))
     port = free_port()
     async with async_playwright() as playwright, Site() as owners:
         browser = await playwright.chromium.launch_persistent_context(
@@ -76,6 +76,17 @@ async def test_an_attached_browser_obeys_the_rules_and_stays_the_owners(
         await see_that_only_open_places_are_reached(agent, site, other)
         (tab := browser.pages[0]).set_default_timeout(30_000)
         await tab.goto(f"{owners.url}/help")
+        dialog = asyncio.ensure_future(tab.wait_for_event("dialog"))
+        asked = asyncio.ensure_future(tab.evaluate("confirm('Mine?')"))
+        await dialog
+        await agent.read()
+        await dialog.result().accept()
+        assert await asked
+        async with tab.expect_download():
+            await tab.evaluate(
+                "Object.assign(document.createElement('a'), {href: '/help', download: 'a.htm'}).click()"
+            )
+        await eventually((tmp_path / "Downloads/a.htm").exists)
         await start()
         await eventually(lambda: browser.pages == [tab])
         assert await tab.title() == "Help"
@@ -152,6 +163,19 @@ async def test_each_conversation_has_its_tabs_and_the_base_of_its_changes(start,
     assert "Row 0" in await agent.act(("wait", None, 0))
 
 
+async def test_stop_ends_a_batch_before_its_last_step(start, site, model):
+    agent = await start()
+    site.pages["/"] = """<button onclick="fetch('/collect?first')">First</button>
+        <button onclick="fetch('/collect?last')">Last</button>"""
+    await agent.open(site.url)
+    fly(model, act(("click", "First"), ("wait", None, 2), ("click", "Last")))
+    await agent.owner.write("Go on")
+    await eventually(lambda: "/collect?first" in site.requests)
+    await agent.hub.conversations.stop(agent.owner.conversation)
+    await agent.read()  # This would wait for the batch to end.
+    assert "/collect?last" not in site.requests
+
+
 async def test_it_recovers_from_whatever_goes_wrong(start, site):
     async def never(request):
         await asyncio.Future()
@@ -163,7 +187,7 @@ async def test_it_recovers_from_whatever_goes_wrong(start, site):
                 if word in line and str(agent.hub.home) in line:
                     process.kill()
 
-    agent = await start(browser__page_seconds=3)
+    agent = await start(browser__page_seconds=4)
     site.pages["/never"] = never
     site.pages["/trap"] = """<button onclick="setTimeout(() => { for (;;); })">Spin</button>
         <select title="Size"><option>S<option>M</select><a href="/help" target="_blank">Help</a>"""
@@ -178,6 +202,9 @@ async def test_it_recovers_from_whatever_goes_wrong(start, site):
     assert "Timeout" in await agent.open(f"{site.url}/never")
     assert "[Next]" in await agent.open(f"{site.url}/form")
     assert "Not found" in await agent.act(("back", None))
+
+    site.pages["/deep"] = "<div>text<p>more</p>" * 400
+    assert "nested more than 100" in await agent.open(f"{site.url}/deep")
 
     kill("--type=renderer")
     await eventually(lambda: _says(agent, "No page is open"))

@@ -62,7 +62,8 @@ save();
 FORM = """<title>Application</title><h1>Step 1 of 2</h1><form method="post">
 <label>Full name <input name="name" required></label>
 <label>Start date <input name="start" type="date"></label>
-<label>City <select name="city"><option value="1">Beijing<option value="2">上海<option value="3">Shenzhen</select></label>
+<label>City <select name="city">
+<option value="1">Beijing<option value="2">上海<option value="3">Shenzhen</select></label>
 <fieldset><legend>Room</legend><label><input type="radio" name="room" value="single" checked>Single</label>
 <label><input type="radio" name="room" value="shared">Shared</label></fieldset>
 <label><input type="checkbox" name="agree">I agree</label>

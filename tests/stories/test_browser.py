@@ -1,6 +1,7 @@
 """The owner gives errands in Telegram, and the agent does them in real Chromium."""
 
 import asyncio
+import contextlib
 import io
 import re
 
@@ -32,8 +33,12 @@ def place(point):
 
 
 def browsers(pa):
-    children = psutil.Process(pa.process.pid).children(recursive=True)
-    return [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
+    return [*filter(alive, psutil.Process(pa.process.pid).children(recursive=True))]
+
+
+def alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
 async def test_a_portal_errand_takes_one_tap_and_its_login_outlives_a_restart(
@@ -69,7 +74,7 @@ async def test_a_portal_errand_takes_one_tap_and_its_login_outlives_a_restart(
     assert site.requests.count("/portal/timetable") == 2
     assert sum("Act on" in message.text for message in telegram.messages) == 1
     await eventually(lambda: not browsers(pa))
-    assert not [p for p in running if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    assert running and not any(map(alive, running))
 
     marker = sites.PASSWORD[:9]
     assert not [seen for seen in model.requests if marker in seen.text]
@@ -123,8 +128,13 @@ async def test_an_app_a_form_and_a_page_with_planted_instructions(pa, telegram, 
     await telegram.expect("Sent.")
     assert [task["name"] for task in site.tasks] == ["交学费", "写论文"]
     assert site.application == {
-        **{"name": "李雷", "start": "2027-03-01", "city": "2", "room": "shared", "agree": "on"},
-        **{"remarks": "", "cv": ("简历.txt", b"my life")},
+        "name": "李雷",
+        "start": "2027-03-01",
+        "city": "2",
+        "room": "shared",
+        "agree": "on",
+        "remarks": "",
+        "cv": ("简历.txt", b"my life"),
     }
     for seen in ("Remove all done tasks?", "The page said: Version 7", "then press Enter"):
         assert await model.expect(seen)
@@ -202,6 +212,11 @@ async def test_a_challenge_is_passed_in_the_chat_and_in_the_live_view(
         await phone.get_by_label("Text").fill(sites.CODE)
         await phone.get_by_role("button", name="Type").tap()
         await eventually(lambda: site.humans == 2)
+        for kind, gap in (("touchStart", 20), ("touchMove", 35)):
+            touches = [{"id": side + 1, "x": 60 + side * gap, "y": 100} for side in (-1, 1)]
+            await fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": touches})
+        await fingers.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        assert (await phone.locator("img").bounding_box())["width"] > 600
         await phone.screenshot(path=tmp_path / "live.png")
         await phone.get_by_role("button", name="Hand back").tap()
         await expect(phone.get_by_text("Handed back")).to_be_visible(timeout=30_000)
