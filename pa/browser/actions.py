@@ -199,7 +199,7 @@ async def _wait(seat: Seat, wanted: str) -> None:
     deadline = time.monotonic() + seat.chromium.config.page_seconds
     while await seat.read() is not None:
         if any(wanted in snapshot.own_text(node) for node in seat.every):
-            return None
+            return
         if time.monotonic() > deadline:
             raise Problem(f"{wanted!r} has not appeared.")
         await asyncio.sleep(0.15)

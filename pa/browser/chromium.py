@@ -171,7 +171,7 @@ class Chromium:
 
     async def _start(self, playwright: Playwright, port: int) -> BrowserContext:
         named = [self.config.executable] if self.config.executable else PROGRAMS
-        paths = (shutil.which(Path(name).expanduser()) for name in named)
+        paths = (shutil.which(str(Path(name).expanduser())) for name in named)
         choices: list[dict[str, Any]] = [{"executable_path": path} for path in paths if path]
         if not self.config.executable:  # Playwright knows where each system keeps these.
             choices += [{"channel": channel} for channel in ("chrome", "msedge", "chromium")]
