@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from harness.host.timetable import Term
+
 VERSION = 1
 MOST_FILE_BYTES = 10 << 20
 """What the files of one frame may hold together."""
@@ -96,6 +98,16 @@ class Announcement(Frame, frozen=True):
     group: Id
     text: str
     files: tuple[File, ...] = ()
+
+
+class Timetable(Frame, frozen=True):
+    """Agent to bot: a timetable that the owner let it post each evening. No term withdraws it."""
+
+    group: Id
+    name: str
+    term: Term | None = None
+    cron: str = ""
+    zone: str = ""
 
 
 Fault = Literal["logged_out", "napcat_gone", "sends_fail"]

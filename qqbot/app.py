@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.host.home import hold
 from harness.host.logs import start_logging
-from qqbot import assistant, banter, controls, recollection, relay, reports
+from qqbot import assistant, banter, controls, recollection, relay, reminders, reports, timetable
 from qqbot.bot import Bot
 
 
@@ -19,6 +19,8 @@ def assemble(home: Path, environ: Mapping[str, str] = os.environ) -> Bot:
     banter.Banter(bot)
     relay.Relays(bot)
     reports.install(bot)
+    reminders.Reminders(bot)
+    timetable.Timetables(bot)
     bot.config.check()
     return bot
 

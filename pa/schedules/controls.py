@@ -43,6 +43,8 @@ class Controls:
     def act(self, action: str, number: int) -> Schedule[Job]:
         schedule = self.find(number)
         with self._hub.db.transaction():
+            if action == "delete":
+                self._runs.forget(schedule)
             if action != "run":
                 schedule.job.failures, schedule.job.trouble = 0, ""
                 self._book.save(schedule)

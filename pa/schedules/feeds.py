@@ -16,7 +16,7 @@ from harness.host.errors import Problem
 from pa.schedules.probes import Download, Probes, Unreachable
 
 MOST = 40
-"""Items in one digest. The rest wait for the next."""
+"""Items in one digest. The older ones are dropped, or an archive would be news for weeks."""
 
 MIGRATIONS = [
     """CREATE TABLE feed_items (
@@ -53,12 +53,10 @@ class Reader:
         # The feeds take turns, so that a busy one does not crowd out the rest.
         for row in zip_longest(*(filter(fresh, feed) for feed in feeds)):
             for item in filter(fresh, filter(None, row)):
-                if len(taken) == MOST:
-                    return taken
                 taken.append(item.text)
                 for name in item.names:
                     self._db.run("INSERT INTO feed_items VALUES (?, ?)", conversation, name)
-        return taken
+        return taken[:MOST]
 
     async def _fetch(self, address: str) -> list[Item] | Outside:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -112,6 +113,22 @@ class Probes:
             lines.append(f"service {name}: {state}")
             faults += [f"service {name}"] * bool(finished.code)
         return Sight("\n".join(lines), tuple(faults))
+
+
+def difference(old: str, new: str) -> str:
+    """The lines that went and came, each under the line before it. A new order is no change.
+
+    A true diff would take seconds on a long table.
+    """
+    shown = []
+    for sign, text, other in (("-", old, new), ("+", new, old)):
+        spare, above = Counter(other.splitlines()), ""
+        for line in text.splitlines():
+            spare[line] -= 1
+            if spare[line] < 0:
+                shown += [above, f"{sign}{line}"]
+            above = "" if spare[line] < 0 else f" {line[:100]}"
+    return "\n".join(filter(None, shown))
 
 
 def _words(page: Download) -> str:

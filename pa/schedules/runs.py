@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import difflib
 import uuid
 from collections.abc import Callable
 from datetime import timedelta
@@ -29,7 +28,7 @@ from pa.policy import WAITING
 from pa.schedules import cards
 from pa.schedules.feeds import Reader
 from pa.schedules.jobs import Command, Feeds, Job, Page, Server
-from pa.schedules.probes import Lapsed, Probes, Sight
+from pa.schedules.probes import Lapsed, Probes, Sight, difference
 from pa.shell import Shell
 
 Hour = Annotated[int, Meta(ge=0, le=23)]
@@ -117,6 +116,9 @@ class Runs:
         if schedule.job.changes and not sight.faults:
             self._db.set(f"schedules.seen:{schedule.id}", self._hub.secrets.scrub(sight.text))
 
+    def forget(self, schedule: Schedule[Job]) -> None:
+        self._db.set(f"schedules.seen:{schedule.id}", None)
+
     async def stay_silent(self, context: Context) -> str:
         """End this scheduled run with no message, because the owner need not hear of it."""
         self._hub.policy.grants.end(context.errand)
@@ -185,10 +187,8 @@ class Runs:
                 job.preface = FAILING(name=cards.name(current))
                 found = f"Failing: {', '.join(sight.faults)}\n{_ends(sight.text)}"
                 self._wake(current, prompt("failure"), Outside(_source(probe), found))
-            elif old is not None and old != (new := self._db.get(key)):
-                lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="")
-                changes = _ends("\n".join(list(lines)[2:]))
-                self._wake(current, prompt("change"), Outside(_source(probe), changes))
+            elif old is not None and (changes := difference(old, self._db.get(key))):
+                self._wake(current, prompt("change"), Outside(_source(probe), _ends(changes)))
             else:
                 self._worked(current)
 

@@ -1,0 +1,242 @@
+"""The owner's timetable: understood here, shown to them, and then published to the group bot."""
+
+import asyncio
+from collections import defaultdict
+from datetime import date, timedelta
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from bridge.frames import AskStatus, Status, Timetable
+from harness.agent.messages import Outside
+from harness.agent.tools import Context, Family, Tool
+from harness.host.errors import Problem
+from harness.host.language import Text
+from harness.host.timetable import Term
+from harness.host.timing import DAY, weekday
+from pa.chat import Post
+from pa.files import Files
+from pa.hub import Hub
+from pa.markdown import fenced
+from pa.policy import Permit
+from pa.schedules.jobs import Job
+from pa.schedules.tools import Allow, Schedules
+from pa.timetable.courses import Course, Holiday, Source, Swap, build, spans
+
+if TYPE_CHECKING:
+    from bridge.link import Link
+
+S = TypeVar("S", bound=Struct)
+Name = Annotated[str, Meta(pattern=r"^[\w-]{1,30}$")]
+
+USUAL = "timetable"
+LARGEST = 2 << 20
+
+PUBLISH = Text(
+    "Is this right? The bot will post the next day's classes each evening.",
+    "这样对吗？确认后，机器人每晚会在群里发第二天的课程。",
+)
+CHANGED = Text("The timetable has changed. Publish this?", "课表有变动，要发布吗？")
+WITHDRAW = Text(
+    "Remove this timetable, and stop posting it?", "要删除这份课表，并停止在群里发布吗？"
+)
+SAVED = Text(
+    "The timetable is saved. Your phone's calendar can import this file.",
+    "课表已保存。这个文件可以导入手机日历。",
+)
+BEGINS = Text("{name}: week 1 begins on {start}", "{name}：第 1 周从 {start} 开始")
+POSTED = Text("Posted in the QQ group {group} at {at}", "每晚 {at} 发到 QQ 群 {group}")
+WEEKS = Text("weeks {weeks}", "第 {weeks} 周")
+REFRESH = Text("Refresh the timetable", "更新课表")
+
+
+class _Kept(Struct, frozen=True):
+    source: Source = Source()
+    group: str = ""
+    post_at: str = "21:00"
+
+
+class Timetables:
+    def __init__(self, hub: Hub, files: Files, link: "Link | None", schedules: Schedules) -> None:
+        self._hub, self._files, self._link, self._schedules = hub, files, link, schedules
+        self._book = schedules.runs.book
+
+    async def set_timetable(
+        self,
+        context: Context,
+        name: Name = USUAL,
+        ics: str = "",
+        courses: Annotated[tuple[Course, ...], Meta(max_length=500)] = (),
+        term_start: date | None = None,
+        period_times: tuple[str, ...] | None = None,
+        holidays: tuple[Holiday, ...] | None = None,
+        swaps: tuple[Swap, ...] | None = None,
+        group: Annotated[str, Meta(pattern="^[0-9]{0,20}$")] | None = None,
+        post_at: Annotated[str, Meta(pattern="^(1[2-9]|2[0-3]):[0-5][0-9]$")] | None = None,
+    ) -> str:
+        """Save a timetable, from an .ics path or from courses. What is left out stays as it was;
+        a list replaces the whole list. `term_start` is the Monday of week 1, and `period_times`
+        is like ["08:00-08:45", …]. With a QQ `group`, the bot posts the next day's classes at
+        `post_at` (21:00); "" stops that. Give a `name` only for another person's timetable.
+        """
+        from pa.timetable import ics as calendar
+
+        old = self._all().get(name)
+        source = _updated(
+            (old or _Kept()).source,
+            start=term_start,
+            periods=period_times,
+            holidays=holidays,
+            swaps=swaps,
+        )
+        if ics:
+            data, now = self._files.read(ics, LARGEST), self._hub.local(self._book.clock())
+            imported = await asyncio.to_thread(calendar.read, data, now)
+            source = replace(source, imported=imported, courses=courses)
+        elif courses:
+            source = replace(source, imported=(), courses=courses)
+        kept = _updated(old or _Kept(), source=source, group=group, post_at=post_at)
+        term = build(name, source)
+        summary = _summary(term, kept)
+        before = _summary(build(name, old.source), old) if old else []
+        if old and summary == before and group is None:
+            return "It is unchanged."
+        if old and kept.group in (old.group, "") and summary != before:
+            gone = [f"− {line}" for line in before if line not in summary]
+            title, summary = (
+                CHANGED(),
+                [name, *gone, *(f"+ {s}" for s in summary if s not in before)],
+            )
+        else:
+            title = PUBLISH() if kept.group else CHANGED()
+        details = "\n".join(summary)
+        if published := kept.group or (old and old.group):
+            await self._check(kept.group)
+            self._hub.policy.require(context, Permit("timetable", title, details))
+        path = f"timetables/{name}.ics"
+        self._files.write(path, await asyncio.to_thread(calendar.write, term, self._hub.zone))
+        copy = await self._files.keep(path)
+        text = SAVED() if published else f"{SAVED()}\n{fenced(details)}"
+        with self._hub.db.transaction():
+            self._store(name, kept, term)
+            self._hub.chat.send(context.conversation, Post(text, files=(str(copy),), marked=True))
+        where = f"and published to group {kept.group}" if kept.group else "for the owner alone"
+        return f"Saved {len(term.lessons)} lessons {where}. The owner has seen it, and has {path}."
+
+    async def remove_timetable(self, context: Context, name: Name = USUAL) -> str:
+        """Forget a timetable, and end its posts and its refresh."""
+        self._known(name)
+        self._hub.policy.require(context, Permit("timetable", WITHDRAW(), name))
+        with self._hub.db.transaction():
+            self._store(name, None, None)
+            if refresh := self._book.get(f"timetable {name}"):
+                self._book.switch(refresh, "deleted")
+        return "Removed."
+
+    async def refresh_timetable(
+        self,
+        context: Context,
+        portal: str,
+        steps: str = "",
+        when: str = "0 18 * * 0",
+        name: Name = USUAL,
+    ) -> str:
+        """Read a saved timetable again each week from the portal's address. `steps` says how to
+        log in (the account, the secret's name) and find it. Only the owner hears the outcome.
+        """
+        self._known(name)
+        instruction = _prompt("refresh").format(portal=portal, steps=steps, name=name)
+        job, allow = Job("task", REFRESH(), instruction), Allow(sites=(portal,))
+        key = f"timetable {name}"
+        return await self._schedules.add_task(context, job, when, allow, 6 * DAY, key)
+
+    async def classes(self, day: date, days: Annotated[int, Meta(ge=1, le=14)] = 1) -> Outside:
+        """The classes from `day` on, in every saved timetable."""
+        if not (terms := self._terms()):
+            raise Problem("No timetable is saved.")
+        dates = [day + timedelta(n) for n in range(days)]
+        return _listed([(term, each) for term in terms for each in dates])
+
+    def today(self) -> Outside | None:
+        day = self._hub.local(self._book.clock()).date()
+        current = [(term, day) for term in self._terms() if term.covers(day)]
+        return _listed(current) if current else None
+
+    async def _check(self, group: str) -> None:
+        if not self._link:
+            if group:
+                raise Problem("No group bot is paired. The owner can run `pa bridge pair`.")
+        elif group and self._link.connected:
+            known = (await self._link.ask(AskStatus(), Status)).groups
+            if group not in known:
+                numbers = ", ".join(filter(str.isdigit, known))
+                raise Problem(f"The bot does not serve that group. It serves: {numbers}.")
+
+    def _store(self, name: str, kept: _Kept | None, term: Term | None) -> None:
+        saved = self._all()
+        old = saved.pop(name, None)
+        if self._link and old and old.group and old.group != (kept and kept.group):
+            self._link.send(Timetable(old.group, name))
+        if kept:
+            saved[name] = kept
+        if self._link and kept and kept.group:
+            cron = f"{kept.post_at[3:]} {kept.post_at[:2]} * * *"
+            self._link.send(Timetable(kept.group, name, term, cron, self._hub.zone.key or ""))
+        self._hub.db.set("timetables", msgspec.to_builtins(saved))
+
+    def _all(self) -> dict[str, _Kept]:
+        return msgspec.convert(self._hub.db.get("timetables", {}), dict[str, _Kept])
+
+    def _terms(self) -> list[Term]:
+        return [build(name, kept.source) for name, kept in self._all().items()]
+
+    def _known(self, name: str) -> None:
+        if name not in self._all():
+            raise Problem(
+                f"No timetable is called {name}. Saved: {', '.join(self._all()) or 'none'}."
+            )
+
+
+def _updated(struct: S, **changes: object) -> S:
+    return replace(struct, **{key: value for key, value in changes.items() if value is not None})
+
+
+def _listed(days: list[tuple[Term, date]]) -> Outside:
+    text = "\n\n".join(f"{term.name}: {term.describe(day)}" for term, day in days)
+    return Outside("the timetable", text)
+
+
+def _summary(term: Term, kept: _Kept) -> list[str]:
+    """Made from the lessons themselves, so it shows exactly what the group will be told."""
+    weeks: dict[tuple[int, str, str], list[int]] = defaultdict(list)
+    for lesson in term.lessons:
+        weeks[lesson.day.weekday(), weekday(lesson.day), str(lesson)].append(term.week(lesson.day))
+    lines = [BEGINS(name=term.name, start=term.start)]
+    lines += [POSTED(group=kept.group, at=kept.post_at)] * bool(kept.group)
+    lines += [f"{key[1]} {key[2]}, {WEEKS(weeks=spans(weeks[key]))}" for key in sorted(weeks)]
+    # Days in a row have the same distance from their place in the list.
+    notes = enumerate(term.notes.items())
+    for (_, note), run in groupby(notes, lambda n: (n[1][0].toordinal() - n[0], n[1][1])):
+        days = [str(day) for _, (day, _) in run]
+        lines.append(f"{' – '.join(dict.fromkeys((days[0], days[-1])))}: {note}")
+    return lines
+
+
+def _prompt(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
+
+
+def install(hub: Hub, files: Files, link: "Link | None", schedules: Schedules) -> None:
+    tables = Timetables(hub, files, link, schedules)
+    tools = [
+        Tool.of(tables.set_timetable),
+        Tool.of(tables.classes, reads=True),
+        Tool.of(tables.refresh_timetable),
+        Tool.of(tables.remove_timetable),
+    ]
+    hub.tools.add_family(Family("timetable", "school classes (课表)", tools, _prompt("guide")))
+    schedules.runs.briefing.append(tables.today)

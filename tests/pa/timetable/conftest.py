@@ -1,0 +1,1 @@
+from tests.rota import rota  # noqa: F401
