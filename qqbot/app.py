@@ -7,7 +7,18 @@ from pathlib import Path
 
 from harness.host.home import hold
 from harness.host.logs import start_logging
-from qqbot import assistant, banter, controls, recollection, relay, reminders, reports, timetable
+from qqbot import (
+    assistant,
+    banter,
+    controls,
+    recollection,
+    relay,
+    reminders,
+    reports,
+    timetable,
+    upkeep,
+    web,
+)
 from qqbot.bot import Bot
 
 
@@ -16,9 +27,11 @@ def assemble(home: Path, environ: Mapping[str, str] = os.environ) -> Bot:
     assistant.install(bot)
     controls.install(bot)
     recollection.install(bot)
+    web.install(bot)
     banter.Banter(bot)
     relay.Relays(bot)
     reports.install(bot)
+    upkeep.install(bot)
     reminders.Reminders(bot)
     timetable.Timetables(bot)
     bot.config.check()

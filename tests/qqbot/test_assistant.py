@@ -40,6 +40,7 @@ async def test_it_answers_a_mention_and_a_reply_knowing_who_said_what(bot, napca
 
 async def test_it_has_these_tools_and_no_more(bot, ask):
     tools = {"search_history", "catch_up", "save_note", "delete_note"}
+    tools |= {"web_search", "remind", "cancel_reminder"}
     assert set((await ask("hi")).tools) == tools
 
 
