@@ -110,7 +110,12 @@ def restore(database: Path, source: Path, try_out: Callable[[Path], None]) -> Pa
     `try_out` opens a home that holds only the backup's database, and raises if it cannot.
     """
     home = database.parent
-    with hold(home), tempfile.TemporaryDirectory(prefix=".restore-", dir=home) as scratch:
+    with (
+        hold(home),
+        tempfile.TemporaryDirectory(
+            prefix=".restore-", dir=home, ignore_cleanup_errors=True
+        ) as scratch,
+    ):
         staged, trial = Path(scratch, "staged"), Path(scratch, "trial")
         trial.mkdir()
         try:

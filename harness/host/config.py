@@ -8,7 +8,9 @@ import difflib
 import io
 import json
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
@@ -25,6 +27,11 @@ T = TypeVar("T")
 Key = tuple[str, ...]
 
 SECRET_KEYS = ("token", "api_key", "password")
+INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
+"""What copying from a page or a chat leaves around a value."""
+PROXY = re.compile(r"|none|((https?|socks5h?)://)?(\S*@)?(\[[\w:]+\]|[\w.-]+)(:\d{1,5})?/?", re.A)
+# In double quotes, TOML reads the start of C:\temp or D:\notes as a tab or a new line.
+MANGLED_PATH = re.compile(r"[A-Za-z]:[\b\t\n\f\r]")
 
 NOT_UTF8 = Text(
     "{file} is not UTF-8 text. Save it again with the encoding UTF-8.",
@@ -34,6 +41,31 @@ NOT_TOML = Text(
     "{file} is not valid TOML: {why}. Put text in straight quotes, "
     "and a Windows path in single ones: 'C:\\Users'.",
     "{file} 不是有效的 TOML：{why}。文本要放在英文半角引号里，Windows 路径用单引号：'C:\\Users'。",
+)
+STRAY = Text(
+    " That line has the character {name}: type it again with the English keyboard.",
+    "该行含有字符 {name}，请切换到英文输入法重新输入。",
+)
+NOT_VARIABLE = Text(
+    "{file}, line {line}: write it as NAME=value, with straight quotes or none.",
+    "{file} 第 {line} 行：请写成 NAME=value，使用英文半角的等号和引号。",
+)
+MISNAMED = Text(
+    "{file}: {name} would be ignored. Write {prefix}SECTION__KEY, in capitals and with two "
+    "underscores after the section.",
+    "{file}：{name} 不会生效。请写成 {prefix}SECTION__KEY：全部大写，小节名之后是两个下划线。",
+)
+HIDDEN_SUFFIX = Text(
+    "Notepad saved {file} with .txt at the end. Rename it to {name}.",
+    "记事本在 {file} 末尾加了 .txt，请把它重命名为 {name}。",
+)
+NOT_PROXY = Text(
+    "must be like http://127.0.0.1:7890 or socks5://127.0.0.1:1080, or none.",
+    "应形如 http://127.0.0.1:7890 或 socks5://127.0.0.1:1080，或填 none。",
+)
+BACKSLASH = Text(
+    "looks like a Windows path in double quotes. Use single ones: 'C:\\Users'.",
+    "像是写在双引号里的 Windows 路径。请改用单引号：'C:\\Users'。",
 )
 UNKNOWN = Text("is not a setting. Did you mean {near}?", "不是有效的设置项。是不是想写 {near}？")
 UNLIKE = Text("is not a setting. Use one of: {known}.", "不是有效的设置项。可用的有：{known}。")
@@ -60,14 +92,12 @@ class Config:
 
     def reload(self) -> None:
         try:
-            self._values = tomllib.loads(_text(self.path))
+            self._values = tomllib.loads(text := _text(self.path))
         except tomllib.TOMLDecodeError as error:
-            raise Problem(NOT_TOML(file=self.path, why=error)) from None
+            raise Problem(NOT_TOML(file=self.path, why=error) + _stray(text, error)) from None
         self._sources: dict[Key, str] = {}
         if saved := _text(self.env_path):
-            from dotenv import dotenv_values
-
-            self._overlay(dotenv_values(stream=io.StringIO(saved), interpolate=False), ".env")
+            self._overlay(dict(self._variables(saved)), ".env")
         self._overlay(self._environ, "environment")
 
     def section(self, name: str, kind: type[T]) -> T:
@@ -123,7 +153,19 @@ class Config:
         write_private(self.path, tomlkit.dumps(document))
         self.reload()
 
-    def _overlay(self, variables: Mapping[str, str | None], source: str) -> None:
+    def _variables(self, text: str) -> Iterator[tuple[str, str]]:
+        from dotenv.parser import parse_stream
+
+        for name, value, (typed, first), error in parse_stream(io.StringIO(text)):
+            if error or (name and value is None) or re.match(r"[^=#]*=\s*[“‘]", typed):
+                line = first + typed.removesuffix(typed.lstrip()).count("\n")
+                raise Problem(NOT_VARIABLE(file=self.env_path, line=line))
+            if name and value and name.upper().startswith(self._prefix):
+                if not (name.startswith(self._prefix) and "__" in name):
+                    raise Problem(MISNAMED(file=self.env_path, name=name, prefix=self._prefix))
+                yield name, value
+
+    def _overlay(self, variables: Mapping[str, str], source: str) -> None:
         for variable, value in variables.items():
             if not (variable.startswith(self._prefix) and "__" in variable and value):
                 continue
@@ -159,7 +201,13 @@ class Config:
 
     def _scalar(self, value: Any, kind: Any, key: Key) -> Any:
         if isinstance(value, str) or (kind is str and type(value) is int):
-            value = str(value).strip()
+            if MANGLED_PATH.match(value := str(value)):
+                raise self._problem(key, BACKSLASH())
+            value = value.strip().strip(INVISIBLE).strip()
+            if key[-1] == "proxy" and not PROXY.fullmatch(value):
+                raise self._problem(key, NOT_PROXY())
+            if kind in (int, float, bool) or get_origin(kind) is Literal:
+                value = unicodedata.normalize("NFKC", value).lower()
             if key[-1] in SECRET_KEYS and len(value) >= 8:
                 self.secrets.add(".".join(key), value)
         try:
@@ -195,7 +243,18 @@ def leaves(table: dict[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
             yield (*above, name), value
 
 
+def _stray(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names a character that looks right and is not, such as a full-width space or equals sign."""
+    if place := re.search(r"line (\d+), column (\d+)", str(error)):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return STRAY(name=unicodedata.name(found, ascii(found)))
+    return ""
+
+
 def _text(path: Path) -> str:
+    if not path.exists() and (misnamed := path.with_name(f"{path.name}.txt")).exists():
+        raise Problem(HIDDEN_SUFFIX(file=misnamed, name=path.name))
     try:
         return path.read_text(encoding="utf-8-sig") if path.exists() else ""
     except UnicodeDecodeError:

@@ -43,7 +43,9 @@ class Program:
         A running daemon is not disturbed, and its database is not migrated under it.
         """
         home = self.home
-        with tempfile.TemporaryDirectory("", ".rehearsal-", home, True) as scratch:
+        with tempfile.TemporaryDirectory(
+            prefix=".rehearsal-", dir=home, ignore_cleanup_errors=True
+        ) as scratch:
             for pattern in ("config.toml*", ".env*", "bridge.pem"):
                 for file in filter(Path.is_file, home.glob(pattern)):
                     with suppress(FileNotFoundError):

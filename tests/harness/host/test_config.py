@@ -15,6 +15,7 @@ class Bot(Struct, frozen=True):
     owner_id: int = 0
     mode: Literal["a", "b"] = "a"
     hosts: tuple[str, ...] = ()
+    proxy: str = ""
 
 
 def read(home, toml=None, env=None, environ=None, encoding="utf-8"):
@@ -30,6 +31,36 @@ def read(home, toml=None, env=None, environ=None, encoding="utf-8"):
 def test_notepad_and_pasting_change_nothing(tmp_path):
     toml = '[bot]\r\ntoken = " 123:abc\u3000"\r\nowner_id = "42"\r\n'
     assert read(tmp_path, toml, encoding="utf-8-sig") == Bot("123:abc", 42)
+
+
+def test_a_chinese_keyboard_and_a_copy_from_a_page_change_nothing(tmp_path):
+    env = (
+        "export PA_BOT__TOKEN = \u200b123:abc\xa0\r\nPA_BOT__OWNER_ID=４２\r\nPA_BOT__MODE=B # why"
+    )
+    assert read(tmp_path, env=env, encoding="utf-8-sig") == Bot("123:abc", 42, "b")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("PA_BOT__TOKEN: hunter2", "line 3"),
+        ("PA_BOT__TOKEN＝hunter2", "line 3"),
+        ("PA_BOT__TOKEN=“hunter2”", "line 3"),
+        ('PA_BOT__TOKEN="hunter2', "line 3"),
+        ("PA_BOT_TOKEN=hunter2", "two underscores"),
+        ("pa_bot__token=hunter2", "capitals"),
+    ],
+)
+def test_no_line_of_the_env_file_is_dropped_in_silence(tmp_path, line, said):
+    with pytest.raises(Problem, match=said) as raised:
+        read(tmp_path, env=f"# Keys\n\n{line}\n")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_the_suffix_that_notepad_adds_is_noticed(tmp_path):
+    (tmp_path / "config.toml.txt").touch()
+    with pytest.raises(Problem, match=r"Rename it to config\.toml"):
+        read(tmp_path)
 
 
 def test_the_environment_beats_the_env_file_which_beats_the_config(tmp_path):
@@ -48,6 +79,9 @@ def test_the_environment_beats_the_env_file_which_beats_the_config(tmp_path):
         ("[bot]\nmode = 'c'", "bot.mode must be one of: a, b"),
         ("bot = 1", "bot must be a section"),
         ("[bot]\ntoken = “x”", "line 2"),
+        ("[bot]\ntoken =\u3000'x'", "IDEOGRAPHIC SPACE"),
+        ('[bot]\nhosts = ["D:\\notes"]', "bot.hosts looks like a Windows path"),
+        ("[bot]\nproxy = '127.0.0.1：7890'", "bot.proxy must be like"),
     ],
 )
 def test_a_bad_config_names_file_key_and_remedy(tmp_path, toml, said):
