@@ -85,8 +85,7 @@ class FileTools:
             return Result(outside=(Outside(path, "[An image.]"),), images=(str(copy),))
         if reader := self._files.readers.get(suffix):
             with tempfile.TemporaryDirectory() as folder:
-                data = await asyncio.to_thread(self._files.read, path)
-                text = await reader(paths.save(Path(folder), "", path, data))
+                text = await reader(await asyncio.to_thread(self._files.copy, path, Path(folder)))
         else:
             text = _unix((await asyncio.to_thread(self._load, path)).text)
         end = max(offset, 0) + READ

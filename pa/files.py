@@ -7,8 +7,10 @@ import shutil
 import sys
 import time
 import unicodedata
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 
@@ -21,6 +23,7 @@ from pa.hub import Hub
 
 LARGEST = 50 << 20
 """Bytes of a file that is read or sent: Telegram takes no more."""
+PIECE = 1 << 16
 KEPT_DAYS = 30
 CHECKOUT = Path(__file__).resolve().parent.parent
 PRIVATE = ("library", "appdata", "snap")
@@ -110,13 +113,27 @@ class Files:
         )
 
     def read(self, path: str | Path, largest: int = LARGEST) -> bytes:
+        with self._opened(path, largest) as (file, size):
+            return file.read(size)
+
+    def copy(self, path: str | Path, folder: Path) -> Path:
+        """Into a folder of our own, in pieces: what was once held whole stays in our heap."""
+        with self._opened(path, LARGEST) as (file, size):
+            target, copy = paths.create(folder, "", str(path))
+            with copy:
+                for done in range(0, size, PIECE):
+                    copy.write(file.read(min(PIECE, size - done)))
+            return target
+
+    @contextmanager
+    def _opened(self, path: str | Path, largest: int) -> Iterator[tuple[BinaryIO, int]]:
         with explained(path), paths.open_plain(self.resolve(path)) as file:
             if (size := os.fstat(file.fileno()).st_size) > largest:
                 raise Problem(
                     f"{path} has {size >> 20} MB, and the limit is {largest >> 20} MB. "
                     "Split or shrink it with shell."
                 )
-            return file.read(size)
+            yield file, size
 
     def write(self, path: str | Path, data: bytes) -> Path | None:
         """Write a file. If that replaces one of the owner's, return where the old one is kept."""
