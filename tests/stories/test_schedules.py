@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.standins.mail import MailServers, letter
 from tests.standins.model import call, hang, say
 
 
@@ -77,3 +78,37 @@ async def test_the_command_line_works_with_no_hub_running(pa, model):
     assert listed["next"].endswith("T08:00:00+08:00")
     assert (await pa.run("schedules", "pause", 1)).out == "1\treminder\tpaused\t起床[2J\n"
     assert "no schedule 7" in (await pa.run("schedules", "delete", 7, check=False)).err
+
+
+async def test_an_unanswered_mail_is_chased_on_friday_with_no_further_tap(pa, telegram, model):
+    ann = "ann@example.org"
+    task = {
+        "title": "Ann",
+        "instruction": "If Ann has not answered, nudge her.",
+        "when": "0 9 * * 5",
+    }
+    search = call("mail_search", sender=ann)
+    async with MailServers() as mail:
+        model.script(call("schedule_task", allow={"recipients": [ann]}, **task), say("Set."))
+        telegram.say("Tell me if Ann has not answered by Friday, and nudge her")
+        await pa.set(**mail.settings).start()
+        await telegram.tap(await telegram.expect(f"recipient: {ann}"), "Once")
+        await telegram.expect("next Fri")
+        await telegram.expect("Set.")
+
+        model.script(search, call("mail_send", to=[ann], subject="Plan", body="?"), say("Nudged."))
+        await pa.run("schedules", "run", 1)
+        await telegram.expect("Nudged.")
+        assert [sent.recipients for sent in mail.sent] == [[ann]]
+
+        mail.deliver(letter("Yes to the plan"))
+        model.respond = lambda seen: (
+            None
+            if not seen.tools
+            else call("stay_silent")
+            if seen.messages[-1].role == "tool"
+            else search
+        )
+        await pa.run("schedules", "run", 1)
+        assert await model.expect(lambda seen: seen.tools and "Yes to the plan" in seen.last)
+        assert len(mail.sent) == 1
