@@ -118,6 +118,8 @@ class Tools:
         policy = self._hub.policy
         shown = [(step, target) for step, target in pairs if step.do not in READING]
         sites = tuple(sorted({site for _, target in shown for site in target.sites}))
+        if "chrome-error" in sites:  # It offers a way past a bad certificate.
+            raise Problem("This is the browser's own error page. Only the owner may act on it.")
         if all(_follows(*pair) for pair in shown):
             return policy.grants.cover("site", sites, context.errand)
         for step, target in shown:  # What cannot work is not worth a tap.

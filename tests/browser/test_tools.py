@@ -46,6 +46,7 @@ async def see_that_only_open_places_are_reached(agent, site, other):
         assert set(other.requests) >= WAYS
         for url in (closed.url, f"{site.url}/away?{closed.url}/"):
             assert f"{closed.host} is a private address" in await agent.open(url)
+        assert "own error page" in await agent.act(("press", None, "Enter"))
         assert not closed.requests
 
 
