@@ -13,6 +13,15 @@ WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 BREAKS = {f"{WORD}tab": "\t", f"{WORD}br": "\n", f"{WORD}noBreakHyphen": "-"}
 # A text box is stored twice, and moved text also stays where it was.
 UNSEEN = ("}Fallback", f"{WORD}del", f"{WORD}moveFrom", f"{WORD}pPr")
+# A PDF printed from a browser holds radicals and ligatures that only look like the characters meant.
+# Unicode normalises most of them, but not the simplified radicals.
+LOOKALIKES = {
+    code: unicodedata.normalize("NFKC", chr(code))
+    for code in (*range(0x2E80, 0x2FD6), *range(0xFB00, 0xFB07))
+} | str.maketrans(
+    "⺠⻁⻄⻅⻆⻉⻋⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻪⻬⻮⻰⻳⼾",
+    "民虎西见角贝车长门青韦页风飞食马骨鬼鱼鸟卤麦黄黾齐齿龙龟户",
+)
 
 
 def read_pdf(path: str) -> str:
@@ -37,9 +46,7 @@ def read_pdf(path: str) -> str:
         f"[Page {number}]\n{text or '[No text: a picture or a scan.]'}"
         for number, text in enumerate(texts, 1)
     )
-    # Many PDFs hold radicals and ligatures that only look like the characters meant.
-    lookalikes = "[\u2f00-\u2fdf\ufb00-\ufb06]"
-    return _limited(re.sub(lookalikes, lambda found: unicodedata.normalize("NFKC", found[0]), text))
+    return _limited(text.translate(LOOKALIKES))
 
 
 def read_docx(path: str) -> str:

@@ -43,14 +43,17 @@ def read_csv(path: str, workspace: str) -> str:
 
 
 def read_workbook(path: str, workspace: str) -> str:
-    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, PasswordError, SheetVisibleEnum
 
     parts = []
     try:
         # Given a path, it would go by the suffix, which exports often get wrong.
         with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
             for index, facts in enumerate(book.sheets_metadata):
-                sheet = book.get_sheet_by_index(index, load_merged_cells=True)
+                try:
+                    sheet = book.get_sheet_by_index(index, load_merged_cells=True)
+                except MergedCellsNotSupported:
+                    sheet = book.get_sheet_by_index(index, load_merged_cells=False)
                 if (sheet.total_height + 1) * (sheet.total_width + 1) > MOST_CELLS:
                     raise Problem(TOO_LARGE)
                 rows = [[*map(_cell, row)] for row in sheet.to_python(False, preserve_errors=True)]
@@ -105,7 +108,7 @@ def _describe(rows: Rows, copy: str, workspace: Path, delimiter: str = ",") -> s
         lines.append(f"And {len(table.columns) - MOST_DESCRIBED} more.")
     if table.left_out:
         numbers = ", ".join(map(str, table.left_out[:20])) + "…" * (len(table.left_out) > 20)
-        lines.append(f"Not counted, as totals, repeated headers or footnotes: row {numbers}.")
+        lines.append(f"Not counted, as totals, headers or notes: row {numbers}.")
     # Unlike CSV, JSON keeps an id such as 007 as text, and nothing in it becomes a formula.
     columns = {column.name: column.values for column in table.columns}
     try:

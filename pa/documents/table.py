@@ -9,7 +9,7 @@ from functools import cache
 Rows = list[list[str]]
 
 MISSING = {"", "-", "--", "—", "/", "N/A", "n/a", "NA", "#N/A", "null", "NULL", "NaN", "nan"}
-TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|.{0,12}[合总小]\s*计|汇总)\s*[:：]?")
+TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average|平均值?|.{0,12}[合总小]\s*计|汇总)\s*[:：]?")
 CURRENCY = re.compile(r"[¥$€£元]|RMB|CNY|USD|EUR")
 POINT = re.compile(r"[-+]?(?=\.?\d)(\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.(\d*))?([eE][-+]?\d\d?)?")
 COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?([eE][-+]?\d\d?)?")
@@ -59,6 +59,10 @@ def tidy(rows: Rows, *, comma_may_be_decimal: bool = False) -> Table | None:
         for number in numbers[last + 1 : end]
         if filled[number] not in headers and not TOTAL.fullmatch(next(filter(None, filled[number])))
     ]
+    if kept[2:] and _is_total(filled[kept[-1]], [filled[number] for number in kept[:-1]]):
+        kept.pop()
+    if kept[1:] and _is_units(filled[kept[0]], filled[kept[1]]):
+        del kept[0]
     columns: dict[str, Column] = {}
     for index in range(width):
         name = " ".join(" ".join(dict.fromkeys(row[index] for row in headers)).split())
@@ -89,6 +93,27 @@ def _is_subheader(upper: list[str], lower: list[str]) -> bool:
         above and below in ("", above) for above, below in zip(upper, lower, strict=False)
     )
     return grouped and spanned and not any(map(POINT.fullmatch, lower))
+
+
+def _is_total(row: list[str], above: Rows) -> bool:
+    """A sum with no label: it stands where the other rows have a name or a number of their own."""
+    amounts = {index: _amount(cell, POINT) for index, cell in enumerate(row) if cell}
+    if row[0] or not above[0][0] or None in amounts.values():
+        return False
+    return any(
+        abs(sum(_amount(each[index], POINT) or 0 for each in above) - amount) < 0.01
+        for index, amount in amounts.items()
+        if amount
+    )
+
+
+def _is_units(row: list[str], below: list[str]) -> bool:
+    """Such as (kg) or 元, and nothing over a column of names."""
+    return all(
+        _amount(cell, POINT) is None and _amount(under, POINT) is not None
+        for cell, under in zip(row, below, strict=True)
+        if cell not in MISSING
+    ) and "" in row
 
 
 def _column(name: str, cells: list[str], rows: list[int], comma_may_be_decimal: bool) -> Column:
@@ -129,7 +154,7 @@ def _column(name: str, cells: list[str], rows: list[int], comma_may_be_decimal: 
 def _amount(cell: str, form: re.Pattern[str]) -> float | None:
     if not (found := form.fullmatch(cell)):
         cell = CURRENCY.sub("", unicodedata.normalize("NFKC", cell)).strip().replace("−", "-")
-        cell = re.sub(r"^\((.*)\)$|^-\s+(.*)", r"-\1\2", cell)
+        cell = re.sub(r"^\((.*)\)$|^-\s+(.*)|^(.*)-$", r"-\1\2\3", cell)
         found = form.fullmatch(cell.removesuffix("%").strip())
     if not found or len(cell) > 40:
         return None

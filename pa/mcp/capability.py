@@ -92,7 +92,8 @@ class Server:
             name = f"{clean[:55]}_{_digest(name)}"
         schema = {"type": "object", "properties": {}} | listed.schema
         schema.pop("$schema", None)
-        return Tool(name, listed.description[:LONGEST_DESCRIPTION] or name, schema, run, reads)
+        description = self._hub.secrets.scrub(listed.description)[:LONGEST_DESCRIPTION]
+        return Tool(name, description or name, schema, run, reads)
 
     def _permit(self, tool: str, arguments: dict[str, Any]) -> Permit:
         details = f"{tool}\n{json.dumps(arguments, ensure_ascii=False, indent=1)}"

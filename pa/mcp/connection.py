@@ -73,7 +73,8 @@ class Connection:
         if child and child.stdin:
             child.stdin.close()
             await asyncio.to_thread(processes.end_tree, None, self._mark, grace=2)
-            await child.wait()
+            with contextlib.suppress(TimeoutError):  # What got away may hold a pipe open.
+                await asyncio.wait_for(child.wait(), 5)
 
     async def _rest(self) -> None:
         await asyncio.sleep(self._config.idle_seconds)

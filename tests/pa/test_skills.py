@@ -30,6 +30,7 @@ def command(hub):
 async def test_an_added_skill_is_named_at_once_and_read_on_demand(
     owner, model, command, use, tmp_path
 ):
+    need("bwrap")
     source = write(tmp_path / "source", "报销")
     (source / "more.md").write_text("STEP TWO")
     (tmp_path / "private").write_text("MARKER")
@@ -43,6 +44,8 @@ async def test_an_added_skill_is_named_at_once_and_read_on_demand(
         assert "has no file" in await use(owner, "read_skill", name="报销", file=file)
     path = owner.hub.home / "skills" / "报销" / "SKILL.md"
     assert "read-only" in await use(owner, "write_file", path=str(path), content="x")
+    script = await use(owner, "shell", command=f"cat {path.with_name('more.md')}; rm {path}")
+    assert "STEP TWO" in script and path.exists()
     command("remove", "报销")
     assert command("list") == ""
 

@@ -2,10 +2,23 @@ import docx
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from playwright.async_api import async_playwright
 
 from harness.host.errors import Problem
 from pa.documents.prose import read_docx, read_pdf
 from tests.everyday import pdf
+from tests.support import need
+
+
+async def test_chinese_printed_from_a_browser_reads_as_it_was_written(tmp_path):
+    words = "部门工资民生长期车马黄金客户"
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=need("chromium"))
+        page = await browser.new_page()
+        await page.set_content(f"<p lang=zh>{words}")
+        await page.pdf(path=tmp_path / "printed.pdf")
+        await browser.close()
+    assert read_pdf(str(tmp_path / "printed.pdf")) == f"[Page 1]\n{words}"
 
 
 async def test_word_keeps_order_headings_tables_and_tracked_insertions(hub, owner, use):

@@ -42,6 +42,7 @@ def with_delimiter(delimiter):
     [
         SALARIES.replace("¥", "￥").encode("gbk"),
         SALARIES.encode("utf-8-sig"),
+        SALARIES.replace("合计", "").encode(),
         SALARIES.replace("\r\n", "\r").encode(),
         with_delimiter("\t").encode("utf-16"),
         b"sep=;\n" + with_delimiter(";").encode(),
@@ -95,6 +96,11 @@ def test_a_value_is_understood_or_left_as_text_with_the_reason(cells, values, do
     (column,) = tidy([["x"], *([cell] for cell in cells)], comma_may_be_decimal=True).columns
     assert column.values == (values or cells)
     assert doubt in column.doubt and bool(doubt) == bool(column.doubt)
+
+
+def test_a_row_of_units_is_not_data(read):
+    told, table = read("姓名,身高,体重\n,cm,kg\n张伟,180,70\n".encode())
+    assert table == {"姓名": ["张伟"], "身高": [180], "体重": [70]} and "row 2." in told
 
 
 def test_a_large_table_is_summarised_whole_and_shown_in_part(read):
