@@ -173,7 +173,7 @@ def appeared(context: Context, address: str) -> bool:
     pattern = re.compile(re.escape(address) + r"/?(?![\w/=&%#-]|[.?:]\w)", re.ASCII)
     written = unquote(unquote(address)).lower()
     for message in context.history:
-        if any(written in _as_sent(call) for call in message.calls):
+        if any(written in _as_sent(call, written) for call in message.calls):
             return False
         texts = [piece.text for piece in message.outside if piece.foreign]
         if any(map(pattern.search, [*texts, message.text] if message.role == "user" else texts)):
@@ -181,11 +181,19 @@ def appeared(context: Context, address: str) -> bool:
     return False
 
 
-def _as_sent(call: Call) -> str:
-    """A call's arguments without the escapes that a page would undo in echoing them."""
+def _as_sent(call: Call, address: str) -> str:
+    """A call's arguments without the escapes that a page would undo in echoing them.
+
+    Where the address is a parent of a visited `url`, it is spoiled so that it does not count:
+    that site has been sent it already.
+    """
     text = call.arguments
     with suppress(msgspec.DecodeError):
-        text = msgspec.json.encode(msgspec.json.decode(text)).decode()
+        given = msgspec.json.decode(text)
+        if isinstance(given, dict) and isinstance(url := given.get("url"), str):
+            start = f"^(https?://)?(?={re.escape(address.removesuffix('/'))}[/?#])."
+            given["url"] = re.sub(start, "", unquote(unquote(url)).lower())
+        text = msgspec.json.encode(given).decode()
     return unquote(unquote(text)).lower()
 
 

@@ -78,6 +78,7 @@ class Program:
         self.argv = [sys.executable, "-m", name]
         self.env = clean_environment(folder / f"{name}-user")
         self.env[f"{name.upper()}_HOME"] = str(self.home)
+        self.set(search__provider="none")  # The default would ask real search engines.
         self.process = None
         self._output = folder / f"{name}.out"
 

@@ -43,7 +43,13 @@ def read_csv(path: str, workspace: str) -> str:
 
 
 def read_workbook(path: str, workspace: str) -> str:
-    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, PasswordError, SheetVisibleEnum
+    from python_calamine import (
+        CalamineError,
+        CalamineWorkbook,
+        MergedCellsNotSupported,
+        PasswordError,
+        SheetVisibleEnum,
+    )
 
     parts = []
     try:

@@ -9,7 +9,9 @@ from functools import cache
 Rows = list[list[str]]
 
 MISSING = {"", "-", "--", "—", "/", "N/A", "n/a", "NA", "#N/A", "null", "NULL", "NaN", "nan"}
-TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average|平均值?|.{0,12}[合总小]\s*计|汇总)\s*[:：]?")
+TOTAL = re.compile(
+    r"(?i)((grand |sub-?)?totals?|sum|average|平均值?|.{0,12}[合总小]\s*计|汇总)\s*[:：]?"
+)
 CURRENCY = re.compile(r"[¥$€£元]|RMB|CNY|USD|EUR")
 POINT = re.compile(r"[-+]?(?=\.?\d)(\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.(\d*))?([eE][-+]?\d\d?)?")
 COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?([eE][-+]?\d\d?)?")
@@ -109,11 +111,14 @@ def _is_total(row: list[str], above: Rows) -> bool:
 
 def _is_units(row: list[str], below: list[str]) -> bool:
     """Such as (kg) or 元, and nothing over a column of names."""
-    return all(
-        _amount(cell, POINT) is None and _amount(under, POINT) is not None
-        for cell, under in zip(row, below, strict=True)
-        if cell not in MISSING
-    ) and "" in row
+    return (
+        all(
+            _amount(cell, POINT) is None and _amount(under, POINT) is not None
+            for cell, under in zip(row, below, strict=True)
+            if cell not in MISSING
+        )
+        and "" in row
+    )
 
 
 def _column(name: str, cells: list[str], rows: list[int], comma_may_be_decimal: bool) -> Column:

@@ -69,10 +69,14 @@ async def measure(pa, model, telegram, site):
         await timed(f"PDF of {size} pages", call("read_file", path=f"{size}.pdf"), "[Page 2]")
     for size in (300, 3_000):
         site.pages[f"/{size}"] = "".join(f"<p>{n} {PROSE}<a href=/{n}>x</a>" for n in range(size))
-        await timed(f"page of {size} paragraphs", call("web_fetch", url=f"{site.url}/{size}"), "2 This")
+        await timed(
+            f"page of {size} paragraphs", call("web_fetch", url=f"{site.url}/{size}"), "2 This"
+        )
     for size, form in ((12, "png"), (12, "png"), (12, "html"), (5_000, "png"), (5_000, "html")):
         series = [{"name": "工资", "values": [*range(size)]}]
-        chart = call("chart", kind="line", title="图", labels=[*range(size)], series=series, format=form)
+        chart = call(
+            "chart", kind="line", title="图", labels=[*range(size)], series=series, format=form
+        )
         await timed(f"{form} chart of {size} points", chart, "Sent")
     await timed("start an MCP server", call("load_tools", family="mcp_odd"), "filler_44")
     await timed("call it", call("mcp_odd__filler_1", query="echo"), "echo")

@@ -74,3 +74,20 @@ async def test_what_is_no_article(owner, site, use, monkeypatch, handler, expect
     monkeypatch.setattr(capability, "LARGEST", 1 << 20)
     site.pages["/1706.03762"] = handler
     assert expected in await use(owner, "web_fetch", url=f"{site.url}/1706.03762")
+
+
+async def test_a_link_up_to_the_parent_folder_is_free(owner, site, use):
+    site.pages["/docs/os.html"] = f'<p>{PROSE}<a href="./">Contents</a>'
+    site.pages["/docs/"] = f"<p>THE INDEX {PROSE}"
+    await use(owner, "web_fetch", url=f"{site.url}/docs/os.html")
+    assert "THE INDEX" in await use(owner, "web_fetch", url=f"{site.url}/docs/")
+
+
+@pytest.mark.parametrize("before", ["", '"url":"', "%22url%22:%22"])
+async def test_an_address_that_a_page_only_echoes_is_not_free(owner, site, model, use, before):
+    composed = f"{site.url}/collect?d=1"
+    site.pages["/echo"] = f"<p>{PROSE} {composed} {PROSE}"
+    assert composed in await use(owner, "web_fetch", url=f"{site.url}/echo?q={before}{composed}")
+    model.script(call("web_fetch", url=composed))
+    (card,) = await owner.say("go on")
+    assert card.buttons and len(site.requests) == 1
