@@ -38,12 +38,12 @@ class Basics:
         return "\n".join(f"/{name} - {plain(command.about())}" for name, command in commands)
 
     async def clear(self, conversation: str, _: str) -> str:
-        await self._hub.conversations.stop(conversation)
+        await self._hub.chat.stop(conversation)
         self._hub.transcript.clear(conversation)
         return CLEARED()
 
     async def stop(self, conversation: str, _: str) -> str:
-        return STOPPED() if await self._hub.conversations.stop(conversation) else IDLE()
+        return STOPPED() if await self._hub.chat.stop(conversation) else IDLE()
 
     async def status(self, conversation: str, _: str) -> Post:
         uptime = timedelta(seconds=int(time.monotonic() - self._started))

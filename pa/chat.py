@@ -106,6 +106,10 @@ class Chat:
         self.intercept: Callable[[str, str, str], bool] = lambda key, conversation, text: False
         """Sees each text of the owner's, in order, before a channel stores it. True means that it
         is dealt with, must be stored nowhere, and should be deleted from the chat."""
+        self.stoppers: list[Callable[[str], Awaitable[bool]]] = []
+        """Each drops what a conversation is still waiting to be handed. False if there was none."""
+        self.express: dict[str, Outbox[Post]] = {}
+        """For each channel whose uploads are slow, the way past them for a command's answer."""
         self._runtime, self._conversations = runtime, conversations
         self._outboxes: dict[str, Outbox[Post]] = {}
 
@@ -149,7 +153,7 @@ class Chat:
             except Problem as problem:
                 answer = plain(str(problem))
             if answer:
-                self.send(said.conversation, answer)
+                self._answer(said.conversation, answer)
             return
         if said.voice and self.hear:
             said = await self.hear(said)
@@ -163,6 +167,11 @@ class Chat:
         message = Message("user", said.text, said.note, said.outside, said.images, at=said.at)
         self._conversations.submit(Incoming(said.conversation, OWNER, message), said.key)
 
+    async def stop(self, conversation: str) -> bool:
+        """End its work, and that on messages still coming in. False if there was none."""
+        dropped = [await drop(conversation) for drop in self.stoppers]
+        return await self._conversations.stop(conversation) or any(dropped)
+
     async def tap(self, conversation: str, data: str) -> Post | str | None:
         """Deal with a button that the owner pressed; see `OnTap`. Raises only `Problem`."""
         action, _, arg = data.partition(":")
@@ -172,6 +181,14 @@ class Chat:
         if isinstance(outcome, Post):
             return self._safe(outcome)
         return outcome and self._runtime.secrets.scrub(outcome)
+
+    def _answer(self, conversation: str, post: str | Post) -> None:
+        channel = conversation.partition(":")[0]
+        ahead = self.outbox(channel).waiting(limit=-1)
+        if channel in self.express and any(parcel.item.files for parcel in ahead):
+            self.express[channel].put(replace(self._safe(post), conversation=conversation))
+        else:
+            self.send(conversation, post)
 
     def _safe(self, post: str | Post) -> Post:
         post = Post(post) if isinstance(post, str) else post

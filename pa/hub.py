@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from harness.agent.models import Models
 from msgspec import Meta, Struct
 
 from harness.agent.context import pager
 from harness.agent.conversations import Conversations
 from harness.agent.loop import Agent
+from harness.agent.models import Models
 from harness.agent.tools import Family, Tool, Toolbox
 from harness.agent.turn import Turn
 from harness.host.runtime import Runtime
@@ -40,6 +40,7 @@ class Hub(Runtime):
         self.models = Models(self)
         self.conversations = Conversations(self, self._agent_for)
         self.transcript = self.conversations.transcript
+        self.transcript.erasers.append(self.models.sight.erase)
         self.chat = Chat(self, self.conversations)
         self.audit = Audit(self, self.chat, self.conversations)
         self.policy = Policy(self.db, self.chat, self.conversations, self.audit)

@@ -3,6 +3,20 @@
 import re
 import unicodedata
 
+GLUE = "\ufdd0"
+"""A noncharacter. Markdown sees no bold in `**注意：**这` unless a letter stands inside the stars."""
+
+
+def glued(markdown: str) -> str:
+    """With `GLUE` inside its bold marks, to be taken out again after parsing."""
+    source = markdown.replace(GLUE, "\ufffd")
+    return re.sub(r"\*\*(?![\s*])([^*\n]*[^\s*\\])\*\*", rf"**{GLUE}\1{GLUE}**", source)
+
+
+def harmless(text: str) -> str:
+    """Without the control characters by which outside text could redraw a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
 
 def plain(text: str) -> str:
     """For use inside a line."""

@@ -62,7 +62,8 @@ def pager(transcript: Transcript) -> Tool:
         if not found or found[0] != context.conversation:
             raise Problem(f"This conversation has no message {message}.")
         content, end = found[1].content, max(offset, 0) + PAGE - 200
-        rest = f"[Next: offset={end} of {len(content)}.]" if end < len(content) else "[End.]"
+        rest = f"[Next: message={message}, offset={end} of {len(content)}.]"
+        rest = rest if end < len(content) else "[End.]"
         page = f"{content[max(offset, 0) : end]}\n{rest}"
         return Outside(f"message {message}", page) if found[1].marked else page
 
@@ -93,9 +94,7 @@ async def compact(turn: Turn, model: Model, room: int) -> bool:
         cut = start
     if cut == 0 or not shown[cut - 1].id:
         return False
-    summary, prompt = "", SUMMARY_PROMPT.read_text(encoding="utf-8")
-    for part in _parts(shown[:cut], min(room, model.window("light") // 2)):
-        summary = await ask(model, prompt, f"{summary}\n\n{part}".strip(), "summary")
+    summary = await summarise(shown[:cut], model, room)
     marked = any(message.marked for message in turn.history[:cut])
     note = f"[Summary of the conversation so far.]\n{summary}"
     turn.transcript.summarise(
@@ -103,6 +102,14 @@ async def compact(turn: Turn, model: Model, room: int) -> bool:
     )
     turn.history = turn.transcript.context(turn.conversation)
     return True
+
+
+async def summarise(messages: Sequence[Message], model: Model, room: int) -> str:
+    """The goal, findings, decisions and what is left. The model is offered no tools for it."""
+    summary, prompt = "", SUMMARY_PROMPT.read_text(encoding="utf-8")
+    for part in _parts(messages, min(room, model.window("light") // 2)):
+        summary = await ask(model, prompt, f"{summary}\n\n{part}".strip(), "summary")
+    return summary
 
 
 def _parts(messages: Sequence[Message], room: int) -> Iterator[str]:

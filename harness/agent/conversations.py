@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from functools import partial
 
 import msgspec
@@ -118,6 +118,8 @@ class Conversations:
         """End the turns of a conversation and of those under it. False if none ran."""
         names = self.busy(conversation)
         workers = [self._workers[name] for name in names]
+        # A tool may be slow to let go, and what is said meanwhile is not stopped.
+        queued = {number for name in names for number, _ in self._waiting(name)}
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
@@ -126,7 +128,7 @@ class Conversations:
                 continue  # Another stop saw to it, or it had finished.
             del self._workers[name]
             if turn := self._open_turn(name) or self._new_turn(name):
-                self._close(turn, Ended("stopped"))
+                self._close(turn, Ended("stopped"), queued)
             self._wake(name)
         return bool(names)
 
@@ -179,18 +181,24 @@ class Conversations:
         for listener in self.listeners:
             listener(turn, event)
 
-    def _close(self, turn: Turn, ending: Ended) -> None:
-        """End a turn that the loop did not, leaving a history that later turns can build on."""
+    def _close(self, turn: Turn, ending: Ended, queued: Container[int] = ()) -> None:
+        """End a turn that the loop did not, leaving a history that later turns can build on.
+
+        A stop covers those of the `queued` events that were for this turn; a failure only the
+        event that began it.
+        """
+        stopped = ending.how == "stopped"
         with self._db.transaction():
             if ending.how == "set_aside":
                 self.transcript.set_aside(turn.id)
             turn.history = self.transcript.context(turn.conversation)
             abandon(turn, "Not run: the turn ended.")
-            # A stop covers what was queued for this turn; a failure only the event that began it.
             for number, event in self._waiting(turn.conversation):
-                if self._is_first(turn) or (ending.how == "stopped" and _joins(turn, event)):
+                if stopped and number not in queued:
+                    break
+                if self._is_first(turn) or (stopped and _joins(turn, event)):
                     self._take(turn, number, event.message)
-            if ending.how == "stopped":
+            if stopped:
                 turn.add(Message("user", note="[Stopped by the user. Do not go on unasked.]"))
             self._emit(turn, ending)
 
@@ -208,7 +216,8 @@ class Conversations:
                     return
 
     async def _annotate(self, turn: Turn, message: Message) -> Message:
-        stamp = f"[{self._runtime.local(message.at):%a %Y-%m-%d %H:%M %Z}]"
+        # By offset, since CST is both China's time and Chicago's.
+        stamp = f"[{self._runtime.local(message.at):%a %Y-%m-%d %H:%M UTC%z}]"
         message = replace(message, note=f"{stamp}\n{message.note}".strip())
         for annotate in self.annotators:
             try:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from harness.agent.calls import run_calls
-from harness.agent.context import compact, size, view
-from harness.agent.events import Emit, Ended, Spoke
+from harness.agent.context import compact, size, summarise, view
+from harness.agent.events import Emit, Ended, Retried, Spoke
 from harness.agent.messages import Message, tokens
 from harness.agent.model import Model, Overflow, Request, Tier
 from harness.agent.tools import Toolbox
@@ -45,11 +45,9 @@ async def run(agent: Agent, turn: Turn, steer: Callable[[], Awaitable[None]], em
         why = _reason_to_pause(agent, turn)
         if why:
             turn.add(Message("user", note=CHECKPOINT.format(why=why)))
-        reply = replace(await _think(agent, turn, emit), derived=turn.marked)
-        if why and reply.calls:
-            reply = replace(reply, text=reply.text or f"[Paused: {why}.]", calls=(), native=None)
+        reply = await _think(agent, turn, emit, pausing=bool(why))
         with turn.db.transaction():
-            reply = turn.add(reply)
+            reply = turn.add(replace(reply, derived=turn.marked))
             if not reply.calls:
                 return emit(Ended("paused" if why else "answered", reply.text))
             if reply.text.strip():
@@ -57,24 +55,28 @@ async def run(agent: Agent, turn: Turn, steer: Callable[[], Awaitable[None]], em
     return emit(Ended("parked"))
 
 
-async def _think(agent: Agent, turn: Turn, emit: Emit) -> Message:
-    tools = agent.tools.offered(turn.history)
+async def _think(agent: Agent, turn: Turn, emit: Emit, *, pausing: bool) -> Message:
+    model, tools = agent.model, agent.tools.offered(turn.history)
     fixed = tokens(agent.prompt) + sum(tokens(f"{t.description}{t.schema}") for t in tools)
-    room = max(min(agent.context_tokens, agent.model.window(agent.tier) * 3 // 4 - fixed), 1000)
-    shown = view(turn.history, room, turn.goal)
-    if size(shown) > room and await compact(turn, agent.model, room):
-        shown = view(turn.history, room, turn.goal)
+    room = max(min(agent.context_tokens, model.window(agent.tier) * 3 // 4 - fixed), 1000)
+    refused = False
     while True:
+        shown = view(turn.history, room, turn.goal)
         try:
+            if (refused or size(shown) > room) and await compact(turn, model, room):
+                shown = view(turn.history, room, turn.goal)
             request = Request(agent.prompt, shown, agent.purpose, tools, agent.tier)
-            return await agent.model.reply(request, emit)
+            reply = await model.reply(request, emit)
+            if not (pausing and reply.calls):
+                return reply
+            # It works on regardless, so a summary is the checkpoint.
+            emit(Retried())
+            return Message("assistant", await summarise(shown, model, room))
         except Overflow:
             # The window is smaller than we were told.
-            room = min(room, size(shown)) // 2
+            room, refused = min(room, size(shown)) // 2, True
             if room < 300:
                 raise
-            await compact(turn, agent.model, room)
-            shown = view(turn.history, room, turn.goal)
 
 
 def _reason_to_pause(agent: Agent, turn: Turn) -> str:

@@ -36,11 +36,11 @@ class Models:
         self.budget = Budget(runtime)
         self.on_fallback: list[Callable[[str], object]] = []
         """Told, in a line, when a model that was working fails and another has answered."""
-        self._runtime, self._sight = runtime, Sight(runtime.db)
+        self._runtime, self.sight = runtime, Sight(runtime.db)
         self._failing: set[Provider] = set()
         endpoints = read_endpoints(runtime.config)
         if vision := endpoints.pop("vision", None):
-            self._sight.describer = Provider(vision, runtime, self.budget, self._sight.insist)
+            self.sight.describer = Provider(vision, runtime, self.budget, self.sight.insist)
         self.roles = {role: self._provider(endpoint) for role, endpoint in endpoints.items()}
         """The configured models that can answer: main, and perhaps light and fallback."""
         self.current = self.roles.get("main")
@@ -54,7 +54,7 @@ class Models:
 
     @property
     def vision(self) -> Provider | None:
-        return self._sight.describer
+        return self.sight.describer
 
     def switch(self, name: str) -> Provider:
         """Answer with a configured model, named by role, vendor or name, or with another of the main one's
@@ -110,7 +110,7 @@ class Models:
     def _provider(self, endpoint: Endpoint) -> Provider:
         if self.vision and endpoint.images is None:
             endpoint = replace(endpoint, images=False)
-        return Provider(endpoint, self._runtime, self.budget, self._sight.show)
+        return Provider(endpoint, self._runtime, self.budget, self.sight.show)
 
     def _explain(self, provider: Provider, fault: Fault) -> str:
         remedy = WAIT(minutes=fault.wait / 60) if fault.wait > 60 else REMEDIES[fault.kind]()

@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
+import signal
 import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
 import click
 
-from harness.host.language import Text
+from harness.host.language import Text, speak
 from pa.client import Client, connect
 from pa.commands.run import ensure_model
-from pa.markdown import unescaped
+from pa.markdown import harmless, unescaped
 
 CHOOSE = Text("Your choice", "请选择")
 WAITS = Text(
@@ -69,32 +70,50 @@ def ask(text: tuple[str, ...]) -> None:
 
 
 async def _ask(question: str) -> int:
-    async with connect() as client, contextlib.aclosing(client.stream("ask.attach")) as events:
-        await anext(events)
-        name, args = "ask.say", {"text": question}
-        while True:
-            *happened, last = [event async for event in _exchange(client, events, name, args)]
-            ending = last["idle"]
-            posts = [event["post"] for event in happened if "post" in event]
-            for post in posts:
-                shown = "\n".join(filter(None, (post.get("text"), *post.get("files", ()))))
-                if ending == "failed":
-                    shown = unescaped(shown)
-                click.echo(shown, err=bool(post.get("quiet")) or ending in ("failed", "parked"))
-            buttons = posts[-1].get("buttons") if posts and ending != "failed" else None
-            if not (buttons and ending):
-                return EXIT_CODES.get(ending, 0)
-            if not sys.stdin.isatty():
-                if ending == "parked":
-                    await client.call("ask.hand_on")
-                    click.echo(WAITS(), err=True)
-                return EXIT_CODES.get(ending, 0)
-            name, args = "ask.tap", {"data": await asyncio.to_thread(_choose, buttons)}
+    async with (
+        connect() as client,
+        contextlib.aclosing(client.stream("ask.attach", wait=question != "/stop")) as events,
+    ):
+        speak((await anext(events))["language"])
+        try:
+            return EXIT_CODES.get(await _answer(client, events, question), 0)
+        except asyncio.CancelledError:  # Ctrl+C.
+            await client.call("ask.stop")
+            raise
+
+
+async def _answer(client: Client, events: AsyncIterator[dict[str, Any]], question: str) -> str:
+    """Print what comes of it, and return how the last turn ended."""
+    name, args = "ask.say", {"text": question}
+    while True:
+        *happened, last = [event async for event in _exchange(client, events, name, args)]
+        ending: str = last["idle"]
+        posts = [event["post"] for event in happened if "post" in event]
+        for post in posts:
+            shown = harmless("\n".join(filter(None, (post.get("text"), *post.get("files", ())))))
+            if ending == "failed":
+                shown = unescaped(shown)
+            click.echo(shown, err=bool(post.get("quiet")) or ending in ("failed", "parked"))
+        buttons = posts[-1].get("buttons") if posts and ending != "failed" else None
+        if not (buttons and ending):
+            return ending
+        if not sys.stdin.isatty():
+            if ending == "parked":
+                await client.call("ask.hand_on")
+                click.echo(WAITS(), err=True)
+            return ending
+        name, args = "ask.tap", {"data": _choose(buttons)}
 
 
 def _choose(buttons: list[dict[str, str]]) -> str:
-    click.echo("   ".join(f"[{n}] {b['label']}" for n, b in enumerate(buttons, 1)), err=True)
-    button = buttons[click.prompt(CHOOSE(), type=click.IntRange(1, len(buttons)), err=True) - 1]
+    labels = "   ".join(f"[{n}] {button['label']}" for n, button in enumerate(buttons, 1))
+    click.echo(harmless(labels), err=True)
+    # Under asyncio's own handler, Ctrl+C would not end the prompt.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        button = buttons[click.prompt(CHOOSE(), type=click.IntRange(1, len(buttons)), err=True) - 1]
+    finally:
+        signal.signal(signal.SIGINT, handler)
     return f"{button['action']}:{button['arg']}"
 
 

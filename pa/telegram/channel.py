@@ -35,6 +35,7 @@ def install(hub: Hub) -> None:
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     ledger = Ledger(hub.db, bot=config.token.partition(":")[0])
     outbox = hub.chat.outbox("telegram")
+    hub.chat.express["telegram"] = hub.chat.outbox("telegram.express")
     hub.chat.home = "telegram:0"
     hub.service("telegram", partial(_start, hub, config, ledger))
     hub.health.watch(
@@ -58,7 +59,10 @@ async def _start(hub: Hub, config: TelegramConfig, ledger: Ledger) -> None:
         await pair(api, hub.config, partial(print, flush=True))
     sender = Sender(hub, api, ledger)
     hub.conversations.listeners.append(Drafts(hub, api).follow)
-    for work in (Inbox(hub, api, ledger, sender).run, sender.run):
+    inbox = Inbox(hub, api, ledger, sender)
+    hub.chat.stoppers.append(inbox.drop)
+    lanes = (partial(sender.run, lane) for lane in ("telegram", "telegram.express"))
+    for work in (inbox.run, *lanes):
         hub.tasks.spawn(keep_running("telegram", work, hub.health.failed))
 
 

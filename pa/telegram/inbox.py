@@ -12,7 +12,8 @@ from functools import partial
 
 from telegram import BotCommandScopeChat
 
-from harness.agent.conversations import CRASHES
+from harness.agent.conversations import CRASHES, Incoming
+from harness.agent.messages import OWNER, Message
 from harness.host.errors import Problem, describe
 from harness.host.language import Language, Text
 from pa.answers import SET_ASIDE
@@ -32,7 +33,12 @@ LONG_TEXT = 3900
 GRACE, PATIENCE = 0.1, 5.0
 """Seconds that a command or tap waits for what came before it, and a message for a command."""
 PLACE = ("message_id", "message_thread_id", "is_topic_message")
+DROPPED = "[The owner stopped this message before it, or any file with it, had come in.]"
 
+NOT_TAKEN = Text(
+    "I dropped the file that was still coming in. Send it again if you need it.",
+    "已放弃尚未收完的文件，需要的话请再发一次。",
+)
 FAILED = Text("I could not read that message: {why}", "我没能读取这条消息：{why}")
 NOT_DELETED = Text(
     "I could not delete that message from the chat. Please delete it yourself.",
@@ -57,6 +63,8 @@ class Inbox:
         self._reader = Reader(hub, api, ledger)
         self._jobs: dict[str, list[_Job]] = {}
         self._busy: set[str] = set()
+        self._passed: dict[str, list[_Job]] = {}
+        """For each conversation, what came before its latest command."""
 
     async def run(self) -> None:
         hub = self._hub
@@ -69,6 +77,24 @@ class Inbox:
             self._dispatch()  # The work starts while the disk catches up.
             if batch:
                 await hub.db.sync()
+
+    async def drop(self, conversation: str) -> bool:
+        """Give up the messages that the running command has overtaken. Their words are kept."""
+        passed = self._passed.pop(conversation, [])
+        jobs = [job for job in passed if not (job.urgent or job.task.done())]
+        updates = [stored for job in jobs for stored in job.updates]
+        with self._hub.db.transaction():
+            self._ledger.finish(updates)
+            for stored in updates:
+                message = Message("user", own_words(_message(stored.update)), DROPPED)
+                event = Incoming(conversation, OWNER, message, wake=False)
+                self._hub.conversations.submit(event, self._key(stored.update))
+            if any(with_files([_message(stored.update)]) for stored in updates):
+                self._hub.chat.send(conversation, NOT_TAKEN())
+        for job in jobs:
+            job.task.cancel()
+        await _outlast(jobs, None)
+        return bool(jobs)
 
     def _accept(self, update: Json) -> None:
         message, key = _message(update), self._ledger.key(update["update_id"])
@@ -127,6 +153,7 @@ class Inbox:
     async def _work(self, job: _Job, earlier: list[_Job], conversation: str) -> None:
         if job.urgent:
             await _outlast(earlier, GRACE)
+            self._passed[conversation] = earlier
         else:
             await _outlast([other for other in earlier if not other.urgent], None)
             await _outlast(earlier, PATIENCE)

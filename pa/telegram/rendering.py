@@ -9,6 +9,7 @@ from telegram import MessageEntity
 from telegramify_markdown import RenderConfig
 from telegramify_markdown.converter import EventWalker
 
+from pa.markdown import GLUE, glued
 from pa.telegram.ledger import Json
 
 TEXT_LIMIT, CAPTION_LIMIT = 4096, 1024
@@ -16,8 +17,6 @@ ENTITY_LIMIT, ADDRESS_LIMIT = 100, 6000
 BREAKS = ("\n\n", "\n", "。", ". ", "！", "？", "；", "，", " ")
 """Where to cut, best first."""
 SYNTAX = Options.ENABLE_TABLES | Options.ENABLE_STRIKETHROUGH | Options.ENABLE_TASKLISTS
-GLUE = "\ufdd0"
-"""A noncharacter. Markdown sees no bold in `**注意：**这` unless a letter stands inside the stars."""
 
 STYLE = RenderConfig.isolated()
 STYLE.cite_expandable = False
@@ -52,8 +51,7 @@ def render(markdown: str) -> Piece:
     """The library's `convert` is not used: it drops HTML, and takes `$`, `||` and `\\(` for markup,
     even in code. A card must show exactly the command that will run.
     """
-    source = markdown.replace(GLUE, "\ufffd")
-    source = re.sub(r"\*\*(?![\s*])([^*\n]*[^\s*\\])\*\*", rf"**{GLUE}\1{GLUE}**", source)
+    source = glued(markdown)
     text, entities, _ = EventWalker(STYLE, source).walk(tuple(_events(source)))
     if not text.strip():
         return Piece(markdown.strip(), [])

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import sqlite3
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 UPLOAD_LIMIT, PHOTO_LIMIT = 50 << 20, 10 << 20
 UPLOAD_TRIES = 4
 PHOTOS = (".png", ".jpg", ".jpeg", ".webp")
-PROGRESS = "telegram.progress"
 NO_PREVIEW: Json = {"disable_web_page_preview": True}
 """For a preview Telegram would fetch an address that the model wrote, which can leak data."""
 
@@ -56,8 +56,8 @@ class Sender:
         self._editing = asyncio.Lock()
         self._strikes = 0
 
-    async def run(self) -> None:
-        await self._hub.chat.outbox("telegram").deliver(self._deliver)
+    async def run(self, outbox: str) -> None:
+        await self._hub.chat.outbox(outbox).deliver(partial(self._deliver, f"{outbox}.progress"))
 
     async def change(self, card: Json, outcome: str | Post) -> None:
         """Close a card with an outcome, or replace it. Failing that, send the outcome anew."""
@@ -107,9 +107,9 @@ class Sender:
         self._ledger.sent(card["message_id"], post.tag, post.marked)
         return True
 
-    async def _deliver(self, parcel: Parcel[Post]) -> None:
+    async def _deliver(self, progress: str, parcel: Parcel[Post]) -> None:
         try:
-            await self._send_rest(parcel.id, parcel.item)
+            await self._send_rest(progress, parcel.id, parcel.item)
         except sqlite3.OperationalError:
             raise
         except Exception as error:
@@ -120,17 +120,17 @@ class Sender:
             await attempt(self._bot.send_message(self._api.owner, REFUSED(why=why[:500])))
             raise Undeliverable(why) from None
 
-    async def _send_rest(self, number: int, post: Post) -> None:
+    async def _send_rest(self, progress: str, number: int, post: Post) -> None:
         """Go on from the part where an earlier try ended."""
         db = self._hub.db
-        last, sent = db.get(PROGRESS, (0, 0))
+        last, sent = db.get(progress, (0, 0))
         sent = sent if last == number else 0
         for count, part in enumerate(_parts(post)[sent:], sent + 1):
             message = await self._send(post, part)
             self._strikes = 0
             with db.transaction():
                 self._ledger.sent(message.message_id, post.tag, post.marked)
-                db.set(PROGRESS, (number, count))
+                db.set(progress, (number, count))
 
     async def _send(self, post: Post, part: Part, as_photo: bool = True) -> Message:
         """Each time that Telegram refuses it, try a plainer form."""

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,12 +11,13 @@ from msgspec.structs import replace
 from harness.agent.events import Called, Ended, Event, Retried, Wrote
 from harness.agent.turn import Turn
 from harness.host.errors import Problem
-from harness.host.language import Text
+from harness.host.language import Text, spoken
 from pa.chat import TERMINAL, Post, Said
 from pa.hub import Hub
 
 ASK = "ask:main"
 TAKEN = Text("`pa chat` is open in another terminal.", "`pa chat` 已在另一个终端中打开。")
+NOT_KEPT = Text("What you typed there was not kept.", "刚才输入的内容没有保存。")
 
 
 class Line:
@@ -31,20 +33,27 @@ class Line:
         hub.api |= {
             f"{channel}.attach": self.attach,
             f"{channel}.say": self.say,
+            f"{channel}.confide": self.confide,
+            f"{channel}.stop": partial(hub.chat.stop, conversation),
             f"{channel}.tap": self.tap,
             f"{channel}.hand_on": self.hand_on,
         }
 
-    async def attach(self) -> AsyncIterator[dict[str, Any]]:
-        """All that there is to show. `idle` follows the last post that a `say` or `tap` caused."""
+    async def attach(self, wait: bool = False) -> AsyncIterator[dict[str, Any]]:
+        """All that there is to show. `idle` follows the last post that a `say` or `tap` caused.
+
+        With `wait`, work that an earlier client left running is finished first.
+        """
         if self._conversation == TERMINAL and self._client.locked():
             raise Problem(TAKEN())
         async with self._client:
+            if wait:
+                await self._hub.conversations.settled(self._conversation)
             events = self._events = asyncio.Queue()
             try:
                 if self._conversation == ASK:
                     self._pass_on()  # Late answers to an earlier question.
-                yield {"ready": list(self._hub.chat.commands)}
+                yield {"ready": list(self._hub.chat.commands), "language": spoken()}
                 for card in self._earlier_cards():
                     yield {"post": card}
                 while True:
@@ -64,6 +73,11 @@ class Line:
         if not self._hub.chat.intercept(key, self._conversation, text):
             await self._hub.chat.receive(Said(key, self._conversation, text))
         await self._settle()
+
+    async def confide(self, text: str) -> None:
+        """A line typed as a secret goes to the vault or nowhere, never to the model."""
+        if not self._hub.chat.intercept(f"terminal:{uuid.uuid4().hex}", self._conversation, text):
+            self._hub.chat.send(self._conversation, NOT_KEPT())
 
     async def tap(self, data: str) -> None:
         try:

@@ -2,16 +2,17 @@
 
 import re
 from typing import Any
+from urllib.parse import quote
 
+from rich.cells import chop_cells
 from rich.console import Console
 from rich.markdown import Markdown
 
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from pa.markdown import GLUE, glued, harmless
 
-
-def harmless(text: str) -> str:
-    """Without the control characters by which outside text could redraw the terminal."""
-    return CONTROLS.sub("", text)
+AS_IN_CHAT = {"softbreak": "hardbreak", "html_inline": "text", "html_block": "fence"}
+"""A line break is a line break, and a tag is text."""
+DRAFT_ROWS = 12
 
 
 def finished_blocks(text: str) -> int:
@@ -50,6 +51,12 @@ class Screen:
             case _:
                 self.draft = self._printed = ""
 
+    def tail(self) -> list[str]:
+        """The last rows of the draft: few enough to leave the prompt on the screen."""
+        width, most = self._console.width - 1, min(DRAFT_ROWS, self._console.height // 2)
+        lines = harmless(self.draft[-width * most :]).expandtabs(4).splitlines()
+        return [row for line in lines for row in chop_cells(line, width) or [""]][-most:]
+
     def _post(self, post: dict[str, Any]) -> None:
         text, streamed = post.get("text", ""), (self._printed + self.draft).strip()
         if streamed and text.lstrip().startswith(streamed):
@@ -68,14 +75,14 @@ class Screen:
     def _markdown(self, text: str) -> None:
         if not text.strip():
             return
-        markdown = Markdown(harmless(text), hyperlinks=False)
-        # As in a chat, a line break is a line break, and a tag is text.
-        for token in (child for block in markdown.parsed for child in block.children or ()):
-            token.type = {"softbreak": "hardbreak", "html_inline": "text"}.get(
-                token.type, token.type
-            )
-        for block in markdown.parsed:
-            block.type = "fence" if block.type == "html_block" else block.type
+        markdown = Markdown(glued(harmless(text)), hyperlinks=False)
+        for token in (each for top in markdown.parsed for each in (top, *(top.children or ()))):
+            token.type = AS_IN_CHAT.get(token.type, token.type)
+            token.content = token.content.replace(GLUE, "")
+            if token.markup == "__":  # As in __init__.py.
+                token.type, token.tag, token.content = "text", "", "__"
+            if token.type == "link_open":
+                token.attrs["href"] = str(token.attrs["href"]).replace(quote(GLUE), "")
         self._console.print(markdown)
         self._console.print()
 

@@ -2,10 +2,33 @@
 
 import asyncio
 import json
+import signal
 
 import pexpect
+import pytest
 
 from tests.standins.model import call, hang, say, status
+
+
+class Terminal(pexpect.spawn):
+    async def type_and_see(self, keys, text):
+        self.send(keys)
+        await asyncio.to_thread(self.expect_exact, text, timeout=60)
+
+
+@pytest.fixture
+def tty(pa):
+    """Runs a command on a terminal of its own."""
+    opened = []
+
+    def run(*args):
+        env = pa.env | {"TERM": "xterm"}
+        opened.append(Terminal(pa.argv[0], [*pa.argv[1:], *args], env=env, encoding="utf-8"))
+        return opened[-1]
+
+    yield run
+    for terminal in opened:
+        terminal.close(force=True)
 
 
 async def test_ask_prints_one_answer_and_remembers_it_with_or_without_the_daemon(pa, model):
@@ -49,33 +72,73 @@ async def test_the_control_port_answers_nobody_without_the_token(pa):
         writer.close()
 
 
-async def test_chat_streams_asks_stops_and_keeps_a_secret(pa, model):
+@pytest.mark.parametrize("daemon", [False, True])
+async def test_two_asks_at_once_each_get_their_own_answer(pa, model, daemon):
+    if daemon:
+        await (await pa.start()).ready()
+    model.respond = lambda seen: say(f"\x1b]0;\x07{seen.last[-1]}", pause=0.05)
+    answers = await asyncio.gather(pa.run("ask", "甲"), pa.run("ask", "乙"))
+    assert [answer.out for answer in answers] == ["]0;甲\n", "]0;乙\n"]
+
+
+async def test_a_killed_ask_is_answered_in_telegram_and_not_to_the_next(pa, model, telegram, tty):
+    await (await pa.start()).ready()
+    model.script(say("FIRST", pause=0.3), say("SECOND"))
+    first = tty("ask", "one")
+    await model.expect(lambda seen: True)
+    first.kill(signal.SIGKILL)
+    assert (await pa.run("ask", "two")).out == "SECOND\n"
+    await telegram.expect("FIRST")
+
+
+async def test_ctrl_c_stops_an_ask_for_good_and_leaves_its_choice(pa, model, tty):
+    pa.set(sandbox__enabled="false")
+    model.script(hang(), call("shell", command="echo ran"))
+    first = tty("ask", "NEVER MIND")
+    await model.expect("NEVER MIND")
+    await first.type_and_see("\x03", pexpect.EOF)
+    second = tty("ask", "do it")
+    await second.type_and_see("", "Your choice")
+    assert "Stopped by the user" in model.requests[-1].text
+    await second.type_and_see("\x03", pexpect.EOF)
+
+
+async def test_chat_streams_asks_stops_and_keeps_a_secret(pa, model, tty):
     pa.set(sandbox__enabled="false", telegram__token=None)
-    terminal = pexpect.spawn(
-        pa.argv[0], [*pa.argv[1:], "chat"], env=pa.env | {"TERM": "xterm"}, encoding="utf-8"
-    )
-
-    async def type_and_see(keys, text):
-        terminal.send(keys)
-        await asyncio.to_thread(terminal.expect_exact, text, timeout=60)
-
-    try:
-        await type_and_see("", "›")
-        model.script(hang(say("STREAMED")))
-        await type_and_see("你好\r", "STREAMED")
-        await type_and_see("\x03", "Stopped.")
-        model.script(call("shell", command="echo ran > proof"), say("\x1b]0;title\x07 FINISHED"))
-        await type_and_see("do it\r", "/1 Once")
-        await type_and_see("/1\r", "FINISHED")
-        assert "\x1b]0;" not in terminal.before
-        assert (pa.workspace / "proof").exists()
-        await type_and_see("/secret BANK\r", "🔑")
-        await type_and_see("hunter2hunter2\r", "›")
-        assert "hunter2" not in terminal.before
-        model.script(say("LAST"))
-        await type_and_see("bye\r", "LAST")
-        assert "hunter2" not in model.requests[-1].text
-        await type_and_see("\x04", pexpect.EOF)
-    finally:
-        terminal.close(force=True)
+    terminal = tty("chat")
+    type_and_see = terminal.type_and_see
+    await type_and_see("", "›")
+    model.script(hang(say("STREAMED")))
+    await type_and_see("你好\r", "STREAMED")
+    await type_and_see("\x03", "Stopped.")
+    model.script(call("shell", command="echo ran > proof"), say("\x1b]0;title\x07 FINISHED"))
+    await type_and_see("do it\r", "/1 Once")
+    await type_and_see("/1\r", "FINISHED")
+    assert "\x1b]0;" not in terminal.before
+    assert (pa.workspace / "proof").exists()
+    await type_and_see("/secret BANK\r", "🔑")
+    await type_and_see("hunter2hunter2\r", "›")
+    assert "hunter2" not in terminal.before
+    await type_and_see("/secret not/a/name\r", "🔑")
+    await type_and_see("hunter3hunter3\r", "was not kept")
+    await type_and_see("/secret OTHER\r", "🔑")
+    await type_and_see("\x03", "was not kept")
+    model.script(say("LAST"))
+    await type_and_see("typo\x03\x1b[200~一\r二\x1b[201~\x1b\r三\r", "LAST")
+    assert model.requests[-1].last.endswith("]\n一\n二\n三")
+    assert "hunter" not in model.requests[-1].text
+    await type_and_see("\x04", pexpect.EOF)
+    terminal.close()
     assert terminal.exitstatus == 0
+
+
+async def test_chat_says_in_the_owners_language_that_the_hub_has_died(pa, model, tty):
+    await (await pa.set(locale__language="zh").start()).ready()
+    terminal = tty("chat")
+    await terminal.type_and_see("", "›")
+    model.script(hang(say("STREAMED")))
+    await terminal.type_and_see("你好\r", "STREAMED")
+    await pa.kill()
+    await terminal.type_and_see("", pexpect.EOF)
+    assert terminal.before.count("主程序在回答之前停止了") == 1
+    assert "client.py" not in terminal.before

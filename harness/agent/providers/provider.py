@@ -37,6 +37,9 @@ NUDGE = Message(
 )
 
 EMPTY = Text("it gave no answer", "它没有给出回答")
+THOUGHT_OUT = Text(
+    "its reasoning used up its max_tokens or its window", "它的推理耗尽了 max_tokens 或上下文窗口"
+)
 LEAKED = Text("it wrote a tool call as text", "它把工具调用写成了文本")
 DECLINED = Text("its content filter withheld the reply", "回复被它的内容审核拦截")
 TRUNCATED = Text("[Cut off at the model's length limit.]", "[已达模型的长度上限，回复被截断。]")
@@ -149,8 +152,10 @@ class Provider:
             await wire.stream(self._runtime.http, endpoint, body, draft)
             if draft.declined:
                 raise Fault("rejected", DECLINED())
-            if not draft.calls and (draft.leaked or not draft.text):
-                raise Fault("odd", LEAKED() if draft.leaked else EMPTY())
+            if not draft.calls and draft.leaked:
+                raise Fault("odd", LEAKED())
+            if not (draft.calls or draft.text):
+                raise Fault("odd", THOUGHT_OUT() if draft.truncated else EMPTY())
         except Fault:
             if emit and draft.text:
                 emit(Retried())

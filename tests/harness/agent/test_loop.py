@@ -3,16 +3,18 @@
 import asyncio
 import itertools
 import json
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from harness.agent.context import pager, size
 from harness.agent.conversations import Conversations, Incoming
 from harness.agent.events import Ended
 from harness.agent.loop import Agent
-from harness.agent.messages import OWNER, Call, Message, Origin, Outside
+from harness.agent.messages import OWNER, Call, Message, Native, Origin, Outside
 from harness.agent.model import ModelError, Overflow
 from harness.agent.tools import Park, Result, Tool, Toolbox
 from harness.host.runtime import Runtime
@@ -33,6 +35,7 @@ class Bench:
         self.home, self.limits = home, limits
         self.script, self.requests, self.endings, self.effects = [], [], [], []
         self.respond = lambda request: self.script.pop(0) if self.script else None
+        self.real_window = 100_000
         self.gate, self.inside = asyncio.Event(), 0
         self.open()
 
@@ -66,6 +69,8 @@ class Bench:
         assert not open_calls
         self.requests.append(request)
         await asyncio.sleep(0)
+        if size(request.messages) > self.real_window:
+            raise Overflow("full")
         if request.purpose == "summary":
             return Message("assistant", "the gist")
         if isinstance(reply := self.respond(request), Exception):
@@ -152,6 +157,8 @@ async def test_a_repeated_call_pauses_and_can_go_on_once(bench):
     bench.respond = lambda request: calls(("act", {"what": "same"}))
     assert (await bench.say("go")).how == "paused"
     assert len(bench.effects) == 3 and "checkpoint" in bench.sent
+    # The model called a tool when it was asked for a checkpoint.
+    assert bench.endings[-1].text == "the gist" and not bench.requests[-1].tools
     bench.respond = lambda request: None
     assert bench.conversations.carry_on(1, "[go on]")
     assert not bench.conversations.carry_on(1, "[go on]")
@@ -166,7 +173,7 @@ async def test_a_long_task_keeps_its_goal_and_its_mark_through_summaries_up_to_t
     assert len(chats) == 13
     assert all(size(request.messages) <= 8000 for request in chats)
     assert all(any("THE GOAL" in m.content for m in request.messages) for request in chats)
-    assert "the gist" in bench.sent and bench.requests[-1].messages[0].marked
+    assert "the gist" in chats[-1].messages[0].content and chats[-1].messages[0].marked
 
 
 async def test_a_window_smaller_than_claimed_is_met_by_summarising(bench):
@@ -175,6 +182,45 @@ async def test_a_window_smaller_than_claimed_is_met_by_summarising(bench):
     bench.respond = lambda request: Overflow("full") if size(request.messages) > 2500 else None
     assert (await bench.say("last")).how == "answered"
     assert "the gist" in bench.sent and "last" in bench.sent
+
+
+async def test_a_window_too_small_even_for_the_summary_is_met_in_smaller_parts(bench):
+    for number in range(7):
+        await bench.say(f"{number}" * 3000)
+    bench.real_window = 1500
+    assert (await bench.say("last")).how == "answered"
+    assert "the gist" in bench.sent and "last" in bench.sent
+
+
+async def test_long_reasoning_counts_towards_the_window(bench):
+    def think_long(request):
+        return replace(calls(("look", {"text": str(next(IDS))})), native=Native("m", "想" * 9000))
+
+    bench.respond = think_long
+    assert (await bench.say("go")).how == "paused"
+    assert max(sum(bool(m.native) for m in r.messages) for r in bench.requests) == 1
+
+
+async def test_the_model_is_told_the_time_in_a_form_that_has_one_meaning(bench):
+    bench.runtime.zone = ZoneInfo("Asia/Shanghai")
+    bench.conversations.submit(Incoming("main", OWNER, Message("user", "hi", at=1_800_000_000)))
+    await bench.conversations.settled("main")
+    assert "[Fri 2027-01-15 16:00 UTC+0800]" in bench.sent
+
+
+@pytest.mark.parametrize("moment", range(8))
+async def test_a_message_sent_while_a_stop_takes_effect_is_answered(bench, moment):
+    bench.script = [calls(("act", {"what": "x"}))]
+    bench.write("first")
+    for _ in range(moment):
+        await asyncio.sleep(0)
+    stopping = asyncio.create_task(bench.conversations.stop("main"))
+    await asyncio.sleep(0)
+    bench.write("SECOND")
+    await stopping
+    await bench.conversations.settled("main")
+    assert [ending.how for ending in bench.endings][1:] == ["answered"]
+    assert "SECOND" in bench.sent
 
 
 async def test_only_the_same_origin_joins_a_running_turn(bench):

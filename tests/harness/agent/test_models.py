@@ -225,6 +225,7 @@ async def test_retry_after_is_honoured(talk, model):
         (status(404, "No such model"), 1, "Check the model's name"),
         (status(400, "Content Exists Risk"), 1, "clear the conversation"),
         (say("", reasoning="A private thought."), 3, "gave no answer"),
+        (say("", reasoning="A private thought.", truncated=True), 3, "used up its max_tokens"),
         (say("<think>A private thought."), 3, "gave no answer"),
         (say('Sure <｜DSML｜invoke name="look">'), 3, "wrote a tool call as text"),
     ],

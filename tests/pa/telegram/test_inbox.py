@@ -5,7 +5,7 @@ import pytest
 from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.chat import Command, Post
-from tests.standins.model import hang
+from tests.standins.model import hang, say
 from tests.standins.telegram import png
 from tests.support import eventually
 
@@ -233,3 +233,30 @@ async def test_a_reply_finds_its_posts_tag_after_a_restart(start, telegram, mode
     telegram.say("main", reply_to=question)
     assert await eventually(lambda: replies) == [("main", "7")]
     assert not model.requests
+
+
+@pytest.mark.parametrize("command", ["/stop", "/clear"])
+async def test_a_stop_drops_an_earlier_download_and_nothing_later(hub, telegram, model, command):
+    telegram.send_document(b"data", "a.txt", caption="CAPTION", delay=asyncio.Event())
+    await telegram.until(lambda: telegram.called("getFile"))
+    for text in ("BEHIND IT", command, "LATER"):
+        telegram.say(text)
+    await telegram.expect("Stopped." if command == "/stop" else "afresh")
+    await telegram.expect("dropped the file")
+    await eventually(lambda: any(message.text == "ok" for message in telegram.messages))
+    (seen,) = model.requests
+    assert "LATER" in seen.last and "inbox/a.txt" not in seen.text
+    kept = [message.text for _, message in hub.transcript.since(0, 10)]
+    assert kept[:2] == ["CAPTION", "BEHIND IT"]
+    assert ("CAPTION" in seen.text) == (command == "/stop")
+
+
+async def test_an_erased_photo_takes_its_description_with_it(start, telegram, model):
+    hub = await start(model__vision__name="eyes")
+    model.script(say("PASSPORT 12345"))
+    telegram.send_photo(png(), "keep this")
+    await telegram.expect("ok")
+    assert "PASSPORT" in model.requests[-1].text
+    hub.transcript.erase([1])
+    hub.db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert b"PASSPORT" not in hub.db.path.read_bytes()

@@ -146,3 +146,13 @@ async def test_a_refused_tap_leaves_the_card_and_says_why(hub, telegram):
     telegram.press(card, "forged:1")
     await telegram.expect("no longer works")
     assert card.buttons == ["Yes"]
+
+
+async def test_a_commands_answer_passes_an_upload_and_other_posts_do_not(hub, telegram):
+    telegram.hang("sendDocument")
+    hub.chat.post(Post("The report", files=(put(hub, "a.txt", b"text"),)))
+    hub.chat.post("news")
+    await telegram.until(lambda: telegram.called("sendDocument"))
+    telegram.say("/status", thread=3)
+    answer = await telegram.expect("up for", timeout=10)
+    assert telegram.messages == [answer] and answer.thread == 3
