@@ -130,9 +130,11 @@ class Daemon:
         raise Problem(NOT_UP(name=self._program.name, last=last))
 
     def _failed(self) -> bool:
-        """Whether a process has come and gone since a start was asked for."""
-        asked = self._record.stat().st_mtime
-        return self._pid.exists() and self._pid.stat().st_mtime > asked and not self.process
+        """Whether a process has said why it ends, since a start was asked for."""
+        if self.process or not self.output.exists():
+            return False
+        said = self.output.stat()
+        return said.st_size > 0 and said.st_mtime > self._record.stat().st_mtime
 
     def _manager(self, name: str = "") -> services.Manager:
         if not (name or self.installed):

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from delegates.runs import Run
+from delegates.trial import Trial
 from tests.qq import bot_model, napcat, pair, qqbot  # noqa: F401
 from tests.standins import systemctl
 from tests.support import eventually, free_port
@@ -72,7 +74,15 @@ async def test_install_restart_and_uninstall(pa, qqbot, napcat, manage):  # noqa
     assert not ended(first)
     (pa.home / "config.toml").write_text(good)
 
-    await pa.run("service", "restart")
+    # As a job's runner does when it deploys the hub itself.
+    trial, run = Trial(pa.home), Run(pa.folder)
+    with run.lock:
+        trial.begin(run.folder)
+        await pa.run("service", "restart")
+        await pa.run("doctor", "--after-deploy")
+        assert trial.started
+        trial.end()
+    await eventually(lambda: daemon_of(pa).children())
     second = daemon_of(pa)
     assert ended(first) and ended(bot) and not ended(second)
     assert "NapCat is online" in (await qqbot.run("service", "logs")).out

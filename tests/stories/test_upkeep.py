@@ -1,10 +1,11 @@
 """Doctor, backup and restore, as the owner types them."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
-from tests.support import Program, free_port
+from tests.support import Program, free_port, need
 
 
 async def doctor(program, *args):
@@ -58,3 +59,17 @@ async def test_a_running_hub_is_backed_up_and_lives_on_in_another_home(pa, tmp_p
     await moved.run("backup")
     assert "newer version" in (await moved.run("restore", check=False)).err
     assert not list(moved.home.glob("replaced-*"))
+
+
+async def test_a_full_disk_gets_no_half_backup_and_loses_nothing_to_a_restore(pa, tmp_path):
+    await pa.run("ask", "hi")
+    (pa.workspace / "large").write_bytes(os.urandom(3 << 20))
+    await pa.run("backup", whole := tmp_path / "whole.zip")
+    (small := tmp_path / "small").mkdir()
+    script = """"$@" backup small; echo mine > small/persona.md
+        PA_HOME=small "$@" restore "$0"; ls -A small; cat small/persona.md"""
+    disk = [need("bwrap"), "--dev-bind", "/", "/", "--size", str(2 << 20), "--tmpfs", str(small)]
+    pa.argv = [*disk, "sh", "-c", script, str(whole), *pa.argv]
+    done = await pa.run()
+    assert "No backup was written" in done.err and "The disk is full" in done.err
+    assert set(done.out.split()) - {"lock"} == {"persona.md", "mine"}
