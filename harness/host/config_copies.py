@@ -10,7 +10,10 @@ import tomlkit
 
 from harness.host.config import SECRET_KEYS, Key, leaves
 
-_ADDRESS_WITH_KEY = re.compile(r"^(\w+://)?[^/\s]*:[^/\s]*@|^\w+://\S*\?\S*=")
+# An address with a password or a query, or an argument such as --api-key.
+_HOLDS_KEY = re.compile(
+    r"(\w+://)?[^/\s]*:[^/\s]*@|\w+://\S*\?\S*=|--[\w-]*(key|token|secret|password)\b"
+)
 _COMMENTED_OUT = re.compile(rf"#.*\b({'|'.join(SECRET_KEYS)})\s*=.*")
 
 
@@ -40,11 +43,12 @@ def settled(text: str, old_home: str, home: str, present: str) -> str:
 
 def _secrets(text: str) -> Iterator[tuple[Key, Any]]:
     for key, value in leaves(tomlkit.parse(text).unwrap()):
+        items = value if isinstance(value, list) else [value]
         if (
             key[-1] in SECRET_KEYS
             or (key[-1] == "env" and "=" in str(value))
             or not {"env", "headers"}.isdisjoint(key[1:-1])
-            or _ADDRESS_WITH_KEY.match(str(value).strip())
+            or any(_HOLDS_KEY.match(str(each).strip()) for each in items)
         ):
             yield key, value
 

@@ -4,8 +4,18 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
-from tests.support import Program, free_port, need
+import psutil
+import pytest
+
+from tests.support import Program, eventually, free_port, need
+
+
+def small_disk(folder, megabytes):
+    """A prefix under which a command finds a small, empty disk at `folder`."""
+    disk = ["--size", str(megabytes << 20), "--tmpfs", str(folder)]
+    return [need("bwrap"), "--die-with-parent", "--dev-bind", "/", "/", *disk]
 
 
 async def doctor(program, *args):
@@ -68,8 +78,27 @@ async def test_a_full_disk_gets_no_half_backup_and_loses_nothing_to_a_restore(pa
     (small := tmp_path / "small").mkdir()
     script = """"$@" backup small; echo mine > small/persona.md
         PA_HOME=small "$@" restore "$0"; ls -A small; cat small/persona.md"""
-    disk = [need("bwrap"), "--dev-bind", "/", "/", "--size", str(2 << 20), "--tmpfs", str(small)]
-    pa.argv = [*disk, "sh", "-c", script, str(whole), *pa.argv]
+    pa.argv = [*small_disk(small, 2), "sh", "-c", script, str(whole), *pa.argv]
     done = await pa.run()
     assert "No backup was written" in done.err and "The disk is full" in done.err
     assert set(done.out.split()) - {"lock"} == {"persona.md", "mine"}
+
+
+async def test_a_full_disk_confirms_nothing_and_the_hub_goes_on_when_there_is_room(
+    pa, telegram, model
+):
+    pa.argv = [*small_disk(pa.home, 16), *pa.argv]
+    telegram.say("first")
+    await pa.start()
+    await telegram.expect()
+    (hub,) = psutil.Process(pa.process.pid).children()
+    filler = Path(f"/proc/{hub.pid}/root{pa.home}/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(16 << 20))
+
+    telegram.say(long := "second " * 500)
+    await eventually(lambda: "disk is full" in pa.output)
+    assert telegram.pending and len(model.requests) == 1
+    filler.unlink()
+    await model.expect(long.strip())
+    await eventually(lambda: not telegram.pending)

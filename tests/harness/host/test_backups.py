@@ -29,6 +29,7 @@ env = ["KEY=SECRET-4"]
 [mcp.one]
 headers = { Authorization = "SECRET-5" }
 url = "https://mcp.example/?key=SECRET-6"
+args = ["--api-key", "SECRET-7"]
 """
 
 
