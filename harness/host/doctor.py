@@ -22,6 +22,10 @@ STOPPED = Text(
     "not running. Start it with `{name} run`, or for good with `{name} service install`.",
     "未运行。可用 `{name} run` 启动，或用 `{name} service install` 安装为服务。",
 )
+HUNG = Text(
+    "It does not answer. Try `{name} service restart`.",
+    "没有回应。请尝试 `{name} service restart`。",
+)
 
 
 def daemon(name: str, up: bool, required: bool) -> Finding:
@@ -37,9 +41,11 @@ def doctor_command(program: Program, examine: Examine) -> click.Command:
         except (Problem, OSError, sqlite3.Error) as error:
             return [Finding("config", False, describe(error), own=True)]
         try:
-            return found + await examine(program.home, seconds, required)
+            async with asyncio.timeout(seconds + 40):
+                return found + await examine(program.home, seconds, required)
         except (Problem, OSError, sqlite3.Error) as error:
-            return [*found, Finding("daemon", False, describe(error), own=True)]
+            why = HUNG(name=program.name) if isinstance(error, TimeoutError) else describe(error)
+            return [*found, Finding("daemon", False, why, own=True)]
 
     @click.command()
     @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")

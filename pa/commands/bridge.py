@@ -28,7 +28,7 @@ def bridge() -> None:
 @bridge.command()
 @click.argument("code", nargs=-1)
 @click.option("--owner", type=click.IntRange(1), help="Your own QQ number, for a bot here.")
-@click.option("--port", type=click.IntRange(1, 65535), default=PORT, show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=PORT, help="The bridge's port.")
 def pair(code: tuple[str, ...], owner: int | None, port: int) -> None:
     """Pair with a bot on this machine, or with the one whose `qqbot pair` printed CODE."""
     if bool(code) == bool(owner):

@@ -17,7 +17,7 @@ NEXT = Text(
 @click.command()
 @click.argument("host")
 @click.option("--owner", type=click.IntRange(1), required=True, help="Your own QQ number.")
-@click.option("--port", type=click.IntRange(1, 65535), default=PORT, show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=PORT, help="The bridge's port.")
 def pair(host: str, owner: int, port: int) -> None:
     """Make a token and a certificate, and print the command for the agent's machine.
 
