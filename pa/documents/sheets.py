@@ -58,12 +58,13 @@ def read_workbook(path: str, workspace: str) -> str:
             for index, facts in enumerate(book.sheets_metadata):
                 try:
                     sheet = book.get_sheet_by_index(index, load_merged_cells=True)
-                except MergedCellsNotSupported:
-                    sheet = book.get_sheet_by_index(index, load_merged_cells=False)
+                    merged = sheet.merged_cell_ranges
+                except MergedCellsNotSupported:  # In .ods.
+                    sheet, merged = book.get_sheet_by_index(index, load_merged_cells=False), []
                 if (sheet.total_height + 1) * (sheet.total_width + 1) > MOST_CELLS:
                     raise Problem(TOO_LARGE)
                 rows = [[*map(_cell, row)] for row in sheet.to_python(False, preserve_errors=True)]
-                _unmerge(rows, sheet.merged_cell_ranges or [])
+                _unmerge(rows, merged)
                 hidden = "" if facts.visible == SheetVisibleEnum.Visible else " (hidden)"
                 about = _describe(rows, _copy_name(path, index + 1), Path(workspace))
                 parts.append(f"# Sheet {facts.name}{hidden}\n{about}")

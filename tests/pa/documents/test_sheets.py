@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import zipfile
 
 import openpyxl
 import pytest
@@ -96,6 +97,16 @@ def test_a_value_is_understood_or_left_as_text_with_the_reason(cells, values, do
     (column,) = tidy([["x"], *([cell] for cell in cells)], comma_may_be_decimal=True).columns
     assert column.values == (values or cells)
     assert doubt in column.doubt and bool(doubt) == bool(column.doubt)
+
+
+def test_an_open_document_sheet_is_read(tmp_path):
+    cell = '<table:table-cell office:value-type="float" office:value="{}"/>'
+    rows = "".join(f"<table:table-row>{cell.format(n)}</table:table-row>" for n in (2027, 3, 4))
+    with zipfile.ZipFile(path := tmp_path / "a.ods", "w") as package:
+        package.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        package.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        package.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
+    assert "2027: number; sum 7," in read_workbook(str(path), str(tmp_path))
 
 
 def test_a_row_of_units_is_not_data(read):
