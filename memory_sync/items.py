@@ -40,6 +40,7 @@ MIGRATIONS = [
     CREATE INDEX items_pinned ON items (at) WHERE pinned;
     CREATE INDEX items_essential ON items (at) WHERE essential;
     CREATE INDEX items_coding ON items (at) WHERE coding;
+    CREATE INDEX items_private ON items (at) WHERE json_extract(body, '$.private');
     CREATE INDEX items_of_project ON items (project COLLATE NOCASE, at);
     CREATE TABLE revisions (
         key TEXT NOT NULL, revision INTEGER NOT NULL, body TEXT NOT NULL,
@@ -169,6 +170,10 @@ class Items:
             args.append(project)
         order = f"ORDER BY {'updated' if deleted else 'at'} DESC LIMIT ? OFFSET ?"
         return self._select(f"{' AND '.join(where)} {order}", *args, limit, offset)
+
+    def private(self) -> list[Item]:
+        """Tombstones too."""
+        return self._select("json_extract(body, '$.private')")
 
     def dated(self, since: float, until: float) -> list[Item]:
         """The live items whose date lies in a stretch of time."""
