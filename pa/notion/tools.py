@@ -110,7 +110,7 @@ def _line(found: dict[str, Any]) -> str:
 
     # Search finds a database as its data source, whose id no link has.
     id = found["parent"].get("database_id", "") if found["object"] == "data_source" else found["id"]
-    return f"{title(found) or 'Untitled'} [{id}]" + " (in the trash)" * found["in_trash"]
+    return f"{title(found) or 'Untitled'} [{id}]" + " (in the trash)" * bool(found["in_trash"])
 
 
 def _cells(page: dict[str, Any]) -> list[str]:
