@@ -6,17 +6,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from harness.agent.messages import Message, Outside, tokens
-from harness.agent.model import Model, ask
+from harness.agent.model import Model, ModelError, ask
 from harness.agent.tools import Context, Tool
 from harness.agent.transcript import Transcript
 from harness.agent.turn import Turn
 from harness.host.errors import Problem
+from harness.host.language import Text
 
 PAGE = 12_000
 """Characters of a tool's output that are shown at once."""
 IMAGE_TOKENS = 1_000
 IMAGES_KEPT = 20
 SUMMARY_PROMPT = Path(__file__).with_name("prompts") / "summary.md"
+NO_SUMMARY = Text(
+    "The model wrote no summary of the earlier messages. Try again, or use another model.",
+    "模型没有写出之前对话的摘要。请重试，或换一个模型。",
+)
 
 
 def view(history: Sequence[Message], room: int, goal: str = "") -> list[Message]:
@@ -109,6 +114,8 @@ async def summarise(messages: Sequence[Message], model: Model, room: int) -> str
     summary, prompt = "", SUMMARY_PROMPT.read_text(encoding="utf-8")
     for part in _parts(messages, min(room, model.window("light") // 2)):
         summary = await ask(model, prompt, f"{summary}\n\n{part}".strip(), "summary")
+        if not summary.strip():  # It would stand in for all that was said.
+            raise ModelError(NO_SUMMARY())
     return summary
 
 

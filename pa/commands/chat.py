@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from harness.host.errors import Problem
 from harness.host.language import Text, speak
 from pa.client import Client, connect
 from pa.commands.run import ensure_model
@@ -19,6 +20,15 @@ WAITS = Text(
     "This waits for your approval, in Telegram or `pa chat`.",
     "此操作等待你批准，请到 Telegram 或 `pa chat` 中处理。",
 )
+TOO_LARGE = Text(
+    "The input is over 5 MB. Put it in the workspace as a file, and ask about that.",
+    "输入超过 5 MB。请把它作为文件放进工作区，再针对该文件提问。",
+)
+NOT_UTF8 = Text(
+    "The input is not UTF-8 text. Convert it, or put it in the workspace as a file.",
+    "输入不是 UTF-8 文本。请先转换编码，或把它作为文件放进工作区。",
+)
+LARGEST_INPUT = 5 << 20
 EXIT_CODES = {"failed": 1, "set_aside": 1, "stopped": 1, "parked": 3, "paused": 3}
 
 
@@ -58,33 +68,47 @@ async def _chat() -> None:
 @click.command()
 @click.argument("text", nargs=-1, required=True)
 def ask(text: tuple[str, ...]) -> None:
-    """Print one answer. A TEXT of - stands for standard input.
+    """Print one answer. A lone - reads the question from standard input. Beside other words it
+    reads material for them, which the agent does not take for your instructions.
 
     The exit code is 1 if the agent failed, and 3 if it waits for something, such as an approval.
     """
     ensure_model()
-    question = " ".join(sys.stdin.read() if word == "-" else word for word in text).strip()
+    question = " ".join(word for word in text if word != "-").strip()
+    piped = _piped() if "-" in text else ""
+    if not question:
+        question, piped = piped, ""
     if not question:
         raise click.UsageError("TEXT is empty.")
-    sys.exit(asyncio.run(_ask(question)))
+    sys.exit(asyncio.run(_ask(question, piped)))
 
 
-async def _ask(question: str) -> int:
+def _piped() -> str:
+    data = sys.stdin.buffer.read(LARGEST_INPUT + 1)
+    if len(data) > LARGEST_INPUT:
+        raise Problem(TOO_LARGE())
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise Problem(NOT_UTF8()) from None
+
+
+async def _ask(question: str, piped: str) -> int:
     async with (
         connect() as client,
         contextlib.aclosing(client.stream("ask.attach", wait=question != "/stop")) as events,
     ):
         speak((await anext(events))["language"])
         try:
-            return EXIT_CODES.get(await _answer(client, events, question), 0)
+            return EXIT_CODES.get(await _answer(client, events, text=question, piped=piped), 0)
         except asyncio.CancelledError:  # Ctrl+C.
             await client.call("ask.stop")
             raise
 
 
-async def _answer(client: Client, events: AsyncIterator[dict[str, Any]], question: str) -> str:
+async def _answer(client: Client, events: AsyncIterator[dict[str, Any]], **args: str) -> str:
     """Print what comes of it, and return how the last turn ended."""
-    name, args = "ask.say", {"text": question}
+    name = "ask.say"
     while True:
         *happened, last = [event async for event in _exchange(client, events, name, args)]
         ending: str = last["idle"]

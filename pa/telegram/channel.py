@@ -61,8 +61,8 @@ async def _start(hub: Hub, config: TelegramConfig, ledger: Ledger) -> None:
     hub.conversations.listeners.append(Drafts(hub, api).follow)
     inbox = Inbox(hub, api, ledger, sender)
     hub.chat.stoppers.append(inbox.drop)
-    lanes = (partial(sender.run, lane) for lane in ("telegram", "telegram.express"))
-    for work in (inbox.run, *lanes):
+    lanes = [partial(sender.run, lane) for lane in ("telegram", "telegram.express")]
+    for work in (partial(inbox.run), *lanes):
         hub.tasks.spawn(keep_running("telegram", work, hub.health.failed))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from harness.agent.events import Called, Ended, Event, Retried, Wrote
+from harness.agent.messages import Outside
 from harness.agent.turn import Turn
 from harness.host.errors import Problem
 from harness.host.language import Text, spoken
@@ -68,10 +69,11 @@ class Line:
             finally:
                 self._events = None
 
-    async def say(self, text: str) -> None:
+    async def say(self, text: str, piped: str = "") -> None:
         key = f"terminal:{uuid.uuid4().hex}"
         if not self._hub.chat.intercept(key, self._conversation, text):
-            await self._hub.chat.receive(Said(key, self._conversation, text))
+            outside = (Outside("standard input", piped),) if piped else ()
+            await self._hub.chat.receive(Said(key, self._conversation, text, outside))
         await self._settle()
 
     async def confide(self, text: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import subprocess
 
 import pexpect
 import pytest
@@ -36,8 +37,18 @@ async def test_ask_prints_one_answer_and_remembers_it_with_or_without_the_daemon
     assert (await pa.run("ask", "第一个问题")).out == "**答案** one\n"
     await (await pa.start()).ready()
     assert (await pa.run("ask", "and:", "-", stdin="PIPED")).out == "two\n"
-    assert "第一个问题" in model.requests[1].text and "and: PIPED" in model.requests[1].last
+    assert "第一个问题" in model.requests[1].text
+    assert model.requests[1].last.endswith('"standard input">\nPIPED\n</outside>\nand:')
     assert "Another process" in (await pa.run("run", check=False)).err
+
+
+async def test_ask_takes_a_question_as_people_save_it_and_refuses_what_it_cannot(pa, model):
+    await pa.run("ask", "-", stdin="\ufeff一\r\n二\r\n")
+    assert model.requests[0].last.endswith("]\n一\n二")
+    assert "5 MB" in (await pa.run("ask", "-", stdin="x" * (6 << 20), check=False)).err
+    given = {"input": "你好".encode("gbk"), "env": pa.env, "capture_output": True}
+    done = await asyncio.to_thread(subprocess.run, [*pa.argv, "ask", "-"], **given)
+    assert b"not UTF-8" in done.stderr and len(model.requests) == 1
 
 
 async def test_ask_fails_in_one_line_when_the_model_does(pa, model):

@@ -35,7 +35,7 @@ class Bench:
         self.home, self.limits = home, limits
         self.script, self.requests, self.endings, self.effects = [], [], [], []
         self.respond = lambda request: self.script.pop(0) if self.script else None
-        self.real_window = 100_000
+        self.real_window, self.gist = 100_000, "the gist"
         self.gate, self.inside = asyncio.Event(), 0
         self.open()
 
@@ -72,7 +72,7 @@ class Bench:
         if size(request.messages) > self.real_window:
             raise Overflow("full")
         if request.purpose == "summary":
-            return Message("assistant", "the gist")
+            return Message("assistant", self.gist)
         if isinstance(reply := self.respond(request), Exception):
             raise reply
         return reply or Message("assistant", "done")
@@ -190,6 +190,13 @@ async def test_a_window_too_small_even_for_the_summary_is_met_in_smaller_parts(b
     bench.real_window = 1500
     assert (await bench.say("last")).how == "answered"
     assert "the gist" in bench.sent and "last" in bench.sent
+
+
+async def test_an_empty_summary_replaces_nothing(bench):
+    bench.gist = ""
+    endings = [(await bench.say(f"{number}" * 3000)).how for number in range(9)]
+    assert endings[-1] == "failed"
+    assert bench.conversations.transcript.context("main")[0].text == "0" * 3000
 
 
 async def test_long_reasoning_counts_towards_the_window(bench):
