@@ -61,9 +61,13 @@ async def test_install_restart_and_uninstall(pa, qqbot, napcat, manage):  # noqa
     assert str(first.pid) in (await pa.run("service", "status")).out
     await napcat.connected()
     (bot,) = first.children()
-    found = json.loads((await pa.run("doctor", "--json", check=False)).out)["findings"]
-    working = {each["name"] for each in found if each["ok"]}
-    assert {"model", "telegram", "qq", "qqbot model", "qqbot onebot"} <= working
+
+    async def all_work():  # The hub may be between two attempts to dial its bot.
+        found = json.loads((await pa.run("doctor", "--json", check=False)).out)["findings"]
+        working = {each["name"] for each in found if each["ok"]}
+        return {"model", "telegram", "qq", "qqbot model", "qqbot onebot"} <= working
+
+    await eventually(all_work)
     stored = (pa.home / "service.json").read_text() + next(units.glob("*.service")).read_text()
     assert pa.env["PATH"] in stored
     assert "not-for-the-service" not in stored and "dummy-model-key" not in stored
