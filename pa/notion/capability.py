@@ -10,6 +10,7 @@ from harness.agent.messages import Outside
 from harness.agent.tools import Family
 from harness.host.errors import Problem
 from harness.host.language import Text
+from memory_sync.notion.schema import MIGRATIONS
 from memory_sync.notion.settings import NotionConfig, page_id
 from pa.chat import Command
 from pa.coding.jobs import Coding
@@ -116,6 +117,7 @@ class Notion:
         if self._configured.is_set():
             return
         self._configured.set()
+        self._hub.db.migrate("notion", MIGRATIONS)
         hub, tools = self._hub, NotionTools(self._hub, self.connection).all()
         hub.tools.add_family(Family("notion", "search, read and write Notion pages", tools))
         hub.health.watch(

@@ -19,6 +19,7 @@ from memory_sync.archive import Archive
 from memory_sync.items import BY_AGENT, BY_OWNER, Item, Items
 from memory_sync.notion.api import Api, Away
 from memory_sync.notion.ledger import Ledger
+from memory_sync.notion.schema import MIGRATIONS
 from memory_sync.notion.settings import NotionConfig
 from memory_sync.notion.sync import Sync
 from memory_sync.notion.workspace import build
@@ -53,6 +54,7 @@ class TwoSides(RuleBasedStateMachine):
         self.runtime = runtime = Runtime(Path(self.folder.name), "pa", {})
         self.items = Items(runtime.db, runtime.secrets, runtime.zone)
         self.archive = Archive(runtime, Transcript(runtime.db, runtime.secrets), self.items)
+        runtime.db.migrate("notion", MIGRATIONS)
         self.ledger = Ledger(runtime.db, self.items, lambda: self.now)
         self.config = NotionConfig(
             notion.token, notion.root, notion.owner, base_url=notion.url, requests_per_minute=1e9
