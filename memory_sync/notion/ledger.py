@@ -12,7 +12,7 @@ from memory_sync.notion.rows import TEXT_COLUMNS
 from memory_sync.notion.workspace import Workspace
 
 WORKSPACE, CURSOR, RESTORING = "notion.workspace", "notion.cursor", "notion.restoring"
-POLLED, SWEPT = "notion.polled", "notion.swept"
+POLLED, SWEPT, FILE = "notion.polled", "notion.swept", "notion.file"
 UNKNOWN = ""
 """In place of a print: the column was made anew, so what it holds is nobody's edit."""
 
@@ -42,6 +42,22 @@ def table_of(item: Item) -> str:
 class Ledger:
     def __init__(self, db: Database, items: Items, clock: Callable[[], float]) -> None:
         self.db, self.items, self.clock = db, items, clock
+        # Another file is a restored backup, so Notion may hold writes of ours that it never saw.
+        if db.get(FILE) != (file := db.path.stat().st_ino):
+            with db.transaction():
+                db.set(FILE, file)
+                db.set(RESTORING, True)
+                db.set(SWEPT, None)
+
+    @property
+    def restoring(self) -> bool:
+        return bool(self.db.get(RESTORING))
+
+    def end_restoring(self) -> None:
+        """It is over once every row has been listed, and those that differed have been read."""
+        unread = "SELECT 1 FROM notion_queue WHERE look AND NOT refused LIMIT 1"
+        if self.restoring and self.db.get(SWEPT) and not self.db.row(unread):
+            self.db.set(RESTORING, None)
 
     def workspace(self) -> Workspace | None:
         stored = self.db.get(WORKSPACE)

@@ -10,7 +10,7 @@ from harness.host.secrets import Secrets
 from memory_sync.archive import Archive
 from memory_sync.items import BY_AGENT, BY_DISTILLER, BY_OWNER, Item, Kind
 from memory_sync.notion.api import Json
-from memory_sync.notion.ledger import RESTORING, UNKNOWN, Ledger, Link, table_of
+from memory_sync.notion.ledger import UNKNOWN, Ledger, Link, table_of
 from memory_sync.notion.rows import BY_OTHERS, SOURCES, Row
 from memory_sync.notion.workspace import Workspace
 
@@ -31,6 +31,7 @@ class Merge:
     ) -> None:
         self._ledger, self._items, self._archive = ledger, ledger.items, archive
         self._secrets, self._workspace, self._owner = secrets, workspace, owner
+        self._bots = {workspace.bot, *(table.maker for table in workspace.tables.values())}
 
     def wanted(self, item: Item) -> Row:
         """The row that an item should have."""
@@ -46,7 +47,7 @@ class Merge:
         prints = self.wanted(self._items.need(link.key)).prints()
         return {name for name, value in prints.items() if value != link.ours[name]}
 
-    def absorb(self, link: Link, page: Json, *, restoring: bool = False) -> Row:
+    def absorb(self, link: Link, page: Json) -> Row:
         """Take in what has changed in a page that was just read. Where both sides did, it wins."""
         row, item = self._workspace.tables[link.table].read(page), self._items.need(link.key)
         prints, changed = row.prints(), set()
@@ -61,7 +62,7 @@ class Merge:
         # A blank cell is on its way to being retyped, or holds an option that we do not know.
         changed -= {name for name in ("text", "kind", "day") if not getattr(row, name)}
         with self._ledger.db.transaction():
-            item = self._edit(item, row, self._accepted(item, link, changed), page, restoring)
+            item = self._edit(item, row, self._accepted(item, link, changed), page)
             ours = self.wanted(item).prints()
             for name in changed:
                 agreed = name in EDITABLE and not withheld(item)
@@ -75,8 +76,8 @@ class Merge:
         place, ledger = self._workspace.tables[table], self._ledger
         if not (row := place.read(page)).text:
             return True
-        restoring = bool(ledger.db.get(RESTORING))
-        bots, maker = {self._workspace.bot, place.maker}, page["created_by"]["id"]
+        restoring = ledger.restoring
+        bots, maker = self._bots, page["created_by"]["id"]
         usable = (restoring or maker in bots or maker == self._owner) and bool(
             re.fullmatch(r"[\w-]{1,40}", row.key, re.ASCII)
         )
@@ -95,9 +96,9 @@ class Merge:
                 base = link.sent if link and link.sent else self._whole(item, False).prints()
                 base = prints if echo else base
                 link = Link(item.key, table, page["id"], dict(base), dict(base))
-                self.absorb(link, page, restoring=restoring)
+                self.absorb(link, page)
             else:
-                item = self._new(replace(row, key=row.key * (usable and not item)), page, restoring)
+                item = self._new(replace(row, key=row.key * (usable and not item)), page)
                 ours = prints | {"text": self.wanted(item).prints()["text"]}
                 link = Link(item.key, table, page["id"], ours, prints)
                 ledger.save(link)
@@ -130,16 +131,14 @@ class Merge:
         purging = not item.text and link.theirs["text"] != Row().prints()["text"]
         return changed & {"" if purging else "text", "trashed" if item.kind == "digest" else ""}
 
-    def _edit(
-        self, item: Item, row: Row, fields: Collection[str], page: Json, restoring: bool
-    ) -> Item:
+    def _edit(self, item: Item, row: Row, fields: Collection[str], page: Json) -> Item:
         held = self._whole(item)
         edits: dict[str, Any] = {
             name: getattr(row, name) for name in fields if getattr(row, name) != getattr(held, name)
         }
         if not edits:
             return item
-        author = self._author(row, page, restoring)
+        author = self._author(row, page)
         if "day" in edits:
             edits["at"] = self._moment(edits.pop("day"), item.at)
         if "trashed" in edits:
@@ -154,11 +153,11 @@ class Merge:
             edits["marked"] = True
         return self._items.change(item.key, author, **edits)
 
-    def _new(self, row: Row, page: Json, restoring: bool) -> Item:
-        author = self._author(row, page, restoring)
+    def _new(self, row: Row, page: Json) -> Item:
+        author = self._author(row, page)
         # The owner may only have pinned a row that another made, or copied one of outside text.
         if row.source == BY_OTHERS or not (
-            page["created_by"]["id"] == self._owner or (restoring and row.source)
+            page["created_by"]["id"] == self._owner or (self._ledger.restoring and row.source)
         ):
             author = BY_OTHERS
         words = row.hints.split() if author != BY_OTHERS else []
@@ -173,13 +172,13 @@ class Merge:
         )
         return self._items.add(item)
 
-    def _author(self, row: Row, page: Json, restoring: bool) -> str:
+    def _author(self, row: Row, page: Json) -> str:
         """Agents that share our token look like us, so its word counts only in a restore."""
         editor = page["last_edited_by"]["id"]
         if editor == self._owner:
             return BY_OWNER
-        bots = {self._workspace.bot, *(table.maker for table in self._workspace.tables.values())}
-        return row.source if restoring and editor in bots and row.source else BY_OTHERS
+        ours = self._ledger.restoring and editor in self._bots
+        return row.source if ours and row.source else BY_OTHERS
 
     def _moment(self, day: str, otherwise: float) -> float:
         """Years that some systems cannot turn into a time are passed over."""

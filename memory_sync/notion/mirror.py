@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from harness.host.errors import Problem
 from harness.host.language import Text
 from memory_sync.notion.api import TRIES, Api, Busy, Json, Missing, Refused, Stop, after
-from memory_sync.notion.ledger import POLLED, RESTORING, SWEPT, Ledger, Link, table_of
+from memory_sync.notion.ledger import POLLED, SWEPT, Ledger, Link, table_of
 from memory_sync.notion.merge import Merge, withheld
 from memory_sync.notion.rows import Row
 from memory_sync.notion.workspace import Workspace, check
@@ -76,7 +76,6 @@ class Mirror:
         with self._db.transaction():
             self._listed(began)
             self._db.set(SWEPT, self._ledger.clock())
-            self._db.set(RESTORING, None)
 
     async def flush(self, seconds: float) -> bool:
         """Work through the queue for about this long. True if time ran out."""
@@ -99,6 +98,7 @@ class Mirror:
 
         async with asyncio.TaskGroup() as group:
             workers = [group.create_task(work()) for _ in range(AT_ONCE)]
+        self._ledger.end_restoring()
         if failures:
             raise failures[0]
         return any(worker.result() for worker in workers)

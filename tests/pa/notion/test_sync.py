@@ -75,6 +75,21 @@ async def test_a_new_machine_with_a_new_integration_restores_everything(
     assert not [line for line in notion.requests[sent:] if line.startswith(("PATCH", "POST pages"))]
 
 
+async def test_an_older_backup_catches_up_from_notion(desk, open_desk, notion, tmp_path):
+    key, _ = await shared(desk, notion)
+    backup = tmp_path / "backup.db"
+    desk.hub.db.run("VACUUM INTO ?", str(backup))
+    desk.items.change(key, BY_AGENT, text="Lives in Suzhou")
+    await shared(desk, notion, "Likes tea")
+    (tmp_path / "pa").rename(tmp_path / "old machine")
+    (tmp_path / "pa").mkdir()
+    backup.rename(tmp_path / "pa" / "pa.db")
+    desk = await open_desk()
+    await desk.sync()
+    held = sorted(item.text for item in desk.items.latest(only=["NOT marked"]))
+    assert held == notion.texts() == ["Likes tea", "Lives in Suzhou"]
+
+
 async def test_only_the_owner_corrects(desk, notion):
     for by in (notion.other, notion.bot):
         key, row = await shared(desk, notion, f"Fact {by}")
