@@ -80,7 +80,9 @@ class Api(httpx.AsyncBaseTransport):
         self._http, self._proxy = http, config.proxy
         self._gap, self._slot, self._paused = 60 / config.requests_per_minute, 0.0, 0.0
         self._client = AsyncClient(
-            client=httpx.AsyncClient(transport=self, trust_env=False),
+            client=httpx.AsyncClient(
+                transport=self, trust_env=False, event_hooks={"response": [_untie]}
+            ),
             auth=config.token,
             base_url=config.base_url.rstrip("/"),
             notion_version=VERSION,
@@ -174,6 +176,11 @@ class Api(httpx.AsyncBaseTransport):
 
 def after(timestamp: str, moment: str) -> Json:
     return {"timestamp": timestamp, timestamp: {"on_or_after": moment}}
+
+
+async def _untie(response: httpx.Response) -> None:
+    """A response and its stream hold each other, so a sweep's bodies would pile up as garbage."""
+    response.stream = httpx.ByteStream(b"")
 
 
 def _explain(error: HTTPResponseError) -> Problem:

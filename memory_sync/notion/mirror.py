@@ -67,7 +67,7 @@ class Mirror:
             await check(self._api, self._tables[table])
             expected = self._ledger.live(table)
             most = max(10, min(len(expected) // 5, 100))
-            expected -= await self._list(table)
+            await self._list(table, unseen=expected)
             absent = [link for page in expected if (link := self._ledger.link_at(page))]
             if len(absent) > most and verdict != "forget":
                 await self._doubt(absent, most, verdict)
@@ -107,17 +107,16 @@ class Mirror:
         """The next poll goes on from when this pass began, by Notion's clock."""
         self._db.set(POLLED, self._api.time - (time.monotonic() - began))
 
-    async def _list(self, table: str, *conditions: Json) -> set[str]:
+    async def _list(self, table: str, *conditions: Json, unseen: set[str] | None = None) -> None:
         """A listing may be out of date, so a row that differs is only queued to be read."""
-        seen = set()
         async for pages in self._api.rows(self._tables[table].source, *conditions):
             for page in pages:
-                seen.add(page["id"])
+                if unseen:
+                    unseen.discard(page["id"])
                 if not (link := self._ledger.link_at(page["id"])):
                     await self._adopt(table, page)
                 elif self._tables[table].read(page).prints() != link.theirs:
                     self._ledger.look_at(link.key)
-        return seen
 
     async def _adopt(self, table: str, page: Json) -> None:
         place, path = self._tables[table], f"pages/{page['id']}"

@@ -51,7 +51,7 @@ async def reply(telegram):
 
 async def measure(pa, telegram, notion, count):
     async def restart(**settings):
-        await pa.set(**notion.settings(sweep_seconds=180, **settings)).restart()
+        await pa.set(**notion.settings(sweep_seconds=180, settle_seconds=0, **settings)).restart()
 
     def made():
         return len(notion.pages) - 1
@@ -89,7 +89,8 @@ async def measure(pa, telegram, notion, count):
 
     await restart(poll_seconds=0.1)
     await reply(telegram)
-    await asyncio.sleep(2)
+    notion.requests.clear()
+    await eventually(lambda: any(notion.database("Journal").source in r for r in notion.requests))
     notion.requests.clear()
     spent = cpu(pa)
     await asyncio.sleep(10)
