@@ -11,9 +11,10 @@ from harness.agent.transcript import Transcript
 from harness.host.runtime import Runtime
 from memory_sync.items import BY_DISTILLER, Item, Items, digest_key
 
-THE_OWNER, THE_AGENT, THE_HUB, OTHERS = "owner", "agent", "hub", "outside"
+THE_OWNER, THE_AGENT, THE_HUB, OTHERS, A_TOOL = "owner", "agent", "hub", "outside", "tool"
 RECALLED = "memory, from outside text"
 """The source that recalled outside text is labelled with."""
+PIECE, OUTPUT_LENGTH = 2_000, 20_000
 ECHO = 0.75
 """A reply that has this share of an item's terms repeats it."""
 
@@ -39,6 +40,9 @@ class Archive:
     def __init__(self, runtime: Runtime, transcript: Transcript, items: Items) -> None:
         runtime.db.migrate("archive", MIGRATIONS)
         self.index = Index(runtime.db, "message_index", runtime.zone)
+        self.outputs = Index(runtime.db, "output_index", runtime.zone)
+        """What tools read. It is kept apart, out of digests, exports, vectors and Notion.
+        An entry's session is the key of what was said before it."""
         self.transcript = transcript
         self._runtime, self._db, self._items = runtime, runtime.db, items
         transcript.listeners.append(self._record)
@@ -47,7 +51,11 @@ class Archive:
     def get(self, key: str | int) -> list[Entry]:
         """An import may have used numbers as ids, or the same id in several sessions."""
         numbered = re.fullmatch(r"-?[0-9]{1,18}", str(key))
-        return self.index.get(str(key)) + (self.index.get(int(key)) if numbered else [])
+        said = self.index.get(str(key)) + (self.index.get(int(key)) if numbered else [])
+        return said or self.outputs.get(key)
+
+    def around(self, entry: Entry, before: int, after: int) -> list[Entry]:
+        return [entry] if entry.speaker == A_TOOL else self.index.around(entry, before, after)
 
     def stored(self, key: str | int) -> tuple[str, Message] | None:
         """The message in the transcript that a key names, with its conversation."""
@@ -56,12 +64,12 @@ class Archive:
         return found if found and message_key(found[1]) == key else None
 
     def exchange(self, key: str | int) -> list[Entry]:
-        """A message and the replies to it, which tend to repeat it."""
+        """A message, the replies to it and what tools read for them: these tend to repeat it."""
         entries = []
         for entry in self.get(key):
-            following = self.index.around(entry, 0, 50)[1:]
+            following = self.around(entry, 0, 50)[1:]
             entries += [entry, *takewhile(lambda each: each.speaker == THE_AGENT, following)]
-        return entries
+        return entries + [read for e in entries for read in self.outputs.of_session(str(e.key))]
 
     def traces(self, item: Item) -> set[str]:
         """The keys of an item's sources in any revision, and of later replies that repeat it."""
@@ -109,6 +117,7 @@ class Archive:
     def _show(self, key: str, *, hidden: bool) -> None:
         for entry in self.exchange(key):
             self.index.hide(entry.key, hidden)
+            self.outputs.hide(entry.key, hidden)
             self.redo_day(entry.at)
 
     def _follow(self, old: Item | None, item: Item) -> None:
@@ -125,10 +134,13 @@ class Archive:
                 self.hide(key, item.key)
 
     def _record(self, conversation: str, message: Message) -> None:
-        if message.role == "tool" or "/" in conversation:
-            return  # Working material. What came of it is in the reply.
-        key, session = message_key(message), f"{conversation} {self.day(message.at)}"
+        chat, _, specialist = conversation.partition("/")
+        key, session = message_key(message), f"{chat} {self.day(message.at)}"
         others = [piece.text for piece in message.outside if piece.source != RECALLED]
+        if message.role == "tool":
+            self._record_output(message, "\n".join(others), self.index.last(session))
+        if message.role == "tool" or specialist:
+            return  # What came of a specialist's thinking is in the reply.
         if words := own_words(message):
             said = [(THE_OWNER, words, False)]
         elif message.role == "assistant":
@@ -144,3 +156,14 @@ class Archive:
                 self.index.add(
                     Entry(key, text, message.at, speaker, session, marked=marked, hidden=hidden)
                 )
+
+    def _record_output(self, message: Message, text: str, before: Entry | None) -> None:
+        key, session = message_key(message), str(before.key) if before else ""
+        hidden = bool(before and before.hidden)
+        pieces = re.findall(rf"(?s).{{1,{PIECE}}}(?:\n|$)|.{{{PIECE}}}", text[:OUTPUT_LENGTH])
+        self.outputs.add(
+            *(
+                Entry(key, p, message.at, A_TOOL, session, marked=True, hidden=hidden)
+                for p in pieces
+            )
+        )

@@ -20,7 +20,7 @@ from harness.host.runtime import Runtime
 from memory_sync.archive import Archive, message_key, own_words
 from memory_sync.items import BY_DISTILLER, Item, Items
 from memory_sync.journal import Journal, room
-from memory_sync.proposals import accept, propose
+from memory_sync.proposals import LONGEST, accept, propose
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class Distiller:
         proposals, shown = [], {}
         if said := [message for message in chat if own_words(message)]:
             shown = await self._related(said)
-            held = (f"[{i.key}] {i.kind} {i.project}: {i.text[:300]}" for i in shown.values())
+            held = (f"[{i.key}] {i.kind} {i.project}: {i.text[:LONGEST]}" for i in shown.values())
             lines = ["Items held:", *held, "\nNew messages:", *map(self._line, chat)]
             proposals = await propose(self._model, "distil", "\n".join(lines))
         # Read again, since the owner may have had some forgotten while the model thought.
@@ -154,7 +154,7 @@ class Distiller:
             usable = not (item.marked or item.deleted or item.kind == "digest")
             if usable and item.key not in shown and len(shown) < ITEMS_SHOWN and left > 0:
                 shown[item.key] = item
-                left -= tokens(item.text[:300]) + 10
+                left -= tokens(item.text[:LONGEST]) + 10
         return shown
 
     def _hear(self, conversation: str, message: Message) -> None:

@@ -1,8 +1,9 @@
 """What a model proposes to remember, and what of that code lets through."""
 
+import json
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,10 +16,11 @@ from harness.agent.terms import fold, overlap
 from harness.host.errors import Problem
 from harness.host.language import Text
 from memory_sync.archive import message_key
-from memory_sync.items import BY_DISTILLER, BY_OWNER, Item, Items
+from memory_sync.items import BY_DISTILLER, BY_OWNER, Item, Items, Kind
 
+KINDS: tuple[Kind, ...] = ("fact", "taste", "lesson", "note", "project")
 LONGEST = 1_000
-ALIKE = 0.6
+ALIKE, SAID = 0.6, 0.5
 SOURCES_KEPT = 20
 
 UNUSABLE = Text(
@@ -28,25 +30,29 @@ UNUSABLE = Text(
 
 
 class Proposal(Struct, frozen=True):
+    """Loosely typed, since models keep loosely to a form."""
+
     text: str
-    kind: Literal["fact", "taste", "lesson", "note", "project", "observation"] = "fact"
-    sources: tuple[int, ...] = ()
+    kind: str | None = None
+    sources: object = None
     terms: str | list[str] | None = None
-    replaces: tuple[str, ...] | str | None = None
+    replaces: object = None
     project: str | None = None
-    essential: bool = False
-    coding: bool = False
-    private: bool = False
+    essential: bool | None = None
+    coding: bool | None = None
+    private: bool | None = None
 
     def item(self) -> Item:
         terms = " ".join(self.terms) if isinstance(self.terms, list) else self.terms or ""
-        item = Item(self.kind, self.text.strip()[:LONGEST], BY_DISTILLER, terms=terms[:LONGEST])
-        flags = {"essential": self.essential, "coding": self.coding, "private": self.private}
-        return replace(item, project=self.project or "", **flags)
-
-
-class _Answer(Struct):
-    items: list[Proposal]
+        return Item(
+            next((kind for kind in KINDS if kind == str(self.kind).lower()), "fact"),
+            *(self.text.strip()[:LONGEST], BY_DISTILLER),
+            terms=terms[:LONGEST],
+            project=self.project or "",
+            essential=bool(self.essential),
+            coding=bool(self.coding),
+            private=bool(self.private),
+        )
 
 
 async def consult(model: Model, prompt: str, text: str) -> str:
@@ -57,10 +63,13 @@ async def consult(model: Model, prompt: str, text: str) -> str:
 
 async def propose(model: Model, prompt: str, text: str) -> list[Proposal]:
     answer = await consult(model, prompt, text)
-    bare = answer[answer.find("{") : answer.rfind("}") + 1]  # Models add fences and remarks.
+    # Models add fences and remarks, and think aloud first, so the last list is the answer.
+    starts = re.finditer(r'"items"\s*:\s*(?=\[)|^(?=\[\s*[{\]])', answer, re.MULTILINE)
+    start = max((match.end() for match in starts), default=0)
     try:
-        proposals = msgspec.json.decode(bare, type=_Answer, strict=False).items
-    except msgspec.DecodeError as error:
+        listed, _ = json.JSONDecoder(strict=False).raw_decode(answer, start)
+        proposals = msgspec.convert(listed, list[Proposal], strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
         raise Problem(UNUSABLE(why=error)) from None
     return [proposal for proposal in proposals if proposal.text.strip()]
 
@@ -81,13 +90,13 @@ def accept(
 ) -> None:
     """Store a proposal if it rests on the owner's messages, `said`, and undoes nothing newer.
 
-    It may replace only the items whose keys were `shown` to the model.
+    It may replace only the items whose keys were `shown` to the model, with their whole text.
     """
-    if not (sources := [said[number] for number in proposal.sources if number in said]):
+    if not (sources := _sources(proposal, said)):
         return
     item = replace(proposal.item(), at=max(source.at for source in sources))
-    named = (proposal.replaces,) if isinstance(proposal.replaces, str) else proposal.replaces or ()
-    keys = [key for key in named if key in shown]
+    named = re.findall(r"[\w-]+", str(proposal.replaces))
+    keys = [key for key in named if key in shown and len(items.need(key).text) <= LONGEST]
     if twin := same(items, item):
         keys.insert(0, twin.key)
     olds = [items.need(key) for key in dict.fromkeys(keys)]
@@ -108,6 +117,20 @@ def accept(
     )
     for old in olds[1:]:
         items.forget(old.key, BY_DISTILLER)
+
+
+def _sources(proposal: Proposal, said: Mapping[int, Message]) -> list[Message]:
+    """The messages that it cites or, if the model got the numbers wrong, the one that says it."""
+    numbers = map(int, re.findall(r"\d{1,18}", str(proposal.sources)))
+    cited = [said[number] for number in numbers if number in said]
+
+    def share(message: Message) -> float:
+        return overlap(proposal.text, message.text[:10_000])
+
+    if any(map(share, cited)):
+        return cited
+    best = max(said.values(), key=share, default=None)
+    return [best] if best and share(best) >= SAID else cited
 
 
 def _withdrawn(items: Items, item: Item) -> bool:

@@ -133,7 +133,7 @@ class Vectors:
                     return len(packed)
         return 0
 
-    async def alike(self, query: Query) -> list[dict[int, float]]:
+    async def alike(self, query: Query, indexes: Sequence[Index]) -> list[dict[int, float]]:
         """For each index, the likeness of its nearest entries. None while the endpoint is down."""
         if query.text.strip() and time.monotonic() >= self._down_until:
             try:
@@ -142,11 +142,15 @@ class Vectors:
                 self._runtime.health.failed(NAME, problem)
                 self._down_until = time.monotonic() + DOWN_SECONDS
             else:
-                return await self._indexes[0].read(lambda db: self._compare(db, query, vector))
-        return [{} for _ in self._indexes]
+                return await indexes[0].read(lambda db: self._compare(db, query, vector, indexes))
+        return [{} for _ in indexes]
 
     def _compare(
-        self, reader: sqlite3.Connection, query: Query, vector: list[float]
+        self,
+        reader: sqlite3.Connection,
+        query: Query,
+        vector: list[float],
+        indexes: Sequence[Index],
     ) -> list[dict[int, float]]:
         packed_signs, packed = _pack(vector)
         signs, wanted = int.from_bytes(packed_signs), array("b", packed)
@@ -157,7 +161,7 @@ class Vectors:
             return float(sum(map(mul, wanted, other)) / norm / (math.hypot(*other) or 1))
 
         found, usual = [], []
-        for index in self._indexes:
+        for index in indexes:
             table = f"{index.name}_vectors"
             within = f"AND id IN (SELECT id FROM {index.name} WHERE at >= ? AND at < ?)"
             rows = reader.execute(

@@ -177,8 +177,8 @@ class Files:
 
     def _refusal(self, path: str | Path) -> Problem:
         return Problem(
-            f"{path} is closed to you, or is a link to somewhere closed. The owner can open a "
-            "folder under [files] in config.toml."
+            f"{path} is closed to you, or is a link to somewhere closed. Give a path relative to "
+            "the workspace. The owner can open other folders under [files] in config.toml."
         )
 
 

@@ -8,7 +8,9 @@ cost hardly grows with the history.
 import asyncio
 import json
 import math
+import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from datetime import datetime, tzinfo
@@ -17,7 +19,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from harness.agent.ranking import AROUND, damping, rank
-from harness.agent.terms import day_terms, is_dense, key_terms, named_days, terms
+from harness.agent.terms import day_terms, is_dense, key_terms, named_days, respellings, terms
 from harness.host.database import Database
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ COUNTED = 2_000
 """A term's entries are counted this far back, and the rest is estimated."""
 CHARACTER = 0.6
 """A single Chinese character says less than a word does."""
+GUESS = 0.6
+"""So does a word that is only like the one asked for."""
 END_OF_TIME = 1e11
 
 MIGRATIONS = [
@@ -78,6 +82,8 @@ class Query(Struct, frozen=True):
     until: float = END_OF_TIME
     effort: int = 50_000
     """How many index entries may be read, at about half a microsecond each."""
+    guesses: int = 0
+    """How many words that no entry holds may be taken as misspelt or cut short."""
 
     @property
     def dated(self) -> bool:
@@ -123,6 +129,9 @@ class Index:
         where = "at >= ? AND at < ? AND +id > ? AND NOT hidden ORDER BY +id LIMIT ?"
         return self._select(where, since, until, after, limit)
 
+    def of_session(self, session: str) -> list[Entry]:
+        return self._select("session = ? ORDER BY position", session)
+
     def last(self, session: str) -> Entry | None:
         return next(iter(self._select("session = ? ORDER BY position DESC LIMIT 1", session)), None)
 
@@ -159,12 +168,15 @@ class Index:
             pages = 100
             await asyncio.sleep(0)
 
-    def search(self, query: Query) -> list[Hit]:
-        """The best entries first. It holds up the event loop, so give it a small `effort`."""
-        return _Search(self._db.connection, self.name, query).run({})
+    def search(self, query: Query, alike: Mapping[int, float] | None = None) -> list[Hit]:
+        """The best entries first. It holds up the event loop, so give it a small `effort`.
+
+        `alike` gives entries, by id, a likeness in meaning from 0 to 1.
+        """
+        return _Search(self._db.connection, self.name, query).run(alike or {})
 
     async def find(self, query: Query, alike: Mapping[int, float] | None = None) -> list[Hit]:
-        """Like `search`, in a thread. `alike` gives entries, by id, a likeness from 0 to 1."""
+        """Like `search`, in a thread."""
         return await self.read(lambda reader: _Search(reader, self.name, query).run(alike or {}))
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -202,6 +214,11 @@ class _Search:
         asked = dict.fromkeys([*named_days(text), *(key_terms(text) or terms(text))])
         counts = {term: self._count(term) for term in list(asked)[:QUERY_TERMS]}
         weights = {term: self._weight(term, count) for term, count in counts.items()}
+        unknown = [t for t, count in counts.items() if not count and re.fullmatch("[a-z]{4,20}", t)]
+        for term in sorted(unknown, key=len, reverse=True)[: query.guesses]:
+            for guess, count in self._guesses(term):
+                counts[guess] = count
+                weights.setdefault(guess, GUESS * self._weight(guess, count))
         sql = f"SELECT avg(size) FROM (SELECT size FROM {name} ORDER BY id DESC LIMIT 200)"
         usual = self._run(sql).fetchone()[0] or 1
         wanted = max(min(query.effort // 500, 100), 2 * query.limit)
@@ -219,6 +236,23 @@ class _Search:
             (f'"{term}"', cap := min(COUNTED, self._query.effort // 20)),
         ).fetchone()
         return int(count if count < cap else count * self._last / (self._last - oldest + 1))
+
+    def _guesses(self, term: str) -> list[tuple[str, int]]:
+        """The commonest terms that are one slip away from this one, or begin with it."""
+        name = self._name
+        self._run(
+            f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.{name}_held "
+            f"USING fts5vocab(main, {name}_terms, row)"
+        )
+        rows = self._run(
+            f"""SELECT value FROM json_each(?2)
+            WHERE EXISTS (SELECT 1 FROM {name}_terms('"' || value || '"'))
+            UNION ALL SELECT term FROM {name}_held
+            WHERE term >= ?1 AND term <= ?1 || '~' LIMIT 10""",
+            # A short word is one slip away from too many others.
+            (term, json.dumps(respellings(term) if len(term) > 4 else [])),
+        ).fetchall()
+        return Counter({near: self._count(near) for (near,) in rows}).most_common(3)
 
     def _weight(self, term: str, count: int) -> float:
         rarity = math.log(1 + (self._last - count + 0.5) / (max(count, 1) + 0.5))

@@ -5,6 +5,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator
 from operator import add
+from string import ascii_lowercase
 
 import Stemmer
 
@@ -13,6 +14,9 @@ _DENSE = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af\u0e01-\u0
 _RUN = re.compile(f"[{_DENSE}]+")
 _WORD = re.compile(rf"[^\W_{_DENSE}]{{1,40}}")
 _NEGATED = re.compile(r"\b[a-z]{1,6}n['’]t\b")
+_DIGIT = re.compile(r"\d")
+_GLUED = re.compile(r"(?<![a-z\d])([a-z]*+)(\d++)([a-z]*+)(?![a-z\d])")
+_GROUPED = re.compile(r"(?<!\d)\d{1,4}(?:[, -]\d{3,4}){1,4}(?!\d)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 
 _STOP_WORDS = """a about after again all also am an and any are as at be because been before being
@@ -83,9 +87,30 @@ def stems(folded: str) -> list[str]:
     """The stems of the spaced words that carry meaning."""
     if "n't" in folded or "n’t" in folded:  # Or "don't" would be Don, and "won't" a win.
         folded = _NEGATED.sub("", folded)
+    if _DIGIT.search(folded):
+        folded = " ".join((folded, *_other_spellings(folded)))
     words = [_BASE.get(word, word) for word in _WORD.findall(folded) if word not in _STOP]
     found: list[str] = _local.stem(words)
     return found
+
+
+def _other_spellings(folded: str) -> Iterator[str]:
+    """So that `iphone15` meets `iphone 15`, and `1,250` meets `1250`."""
+    for before, number, after in _GLUED.findall(folded):
+        if before or after:
+            yield from (before, number, after)
+    for number in _GROUPED.findall(folded):
+        yield re.sub(r"\D", "", number)
+
+
+def respellings(term: str) -> list[str]:
+    """The terms that lie one slip of the finger away."""
+    near = []
+    for at in range(1, len(term) + 1):  # People seldom miss the first letter.
+        head, tail = term[:at], term[at:]
+        near += [head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]]
+        near += [head + letter + rest for letter in ascii_lowercase for rest in (tail, tail[1:])]
+    return sorted({*near, *_local.stem(near)})
 
 
 def terms(text: str) -> list[str]:

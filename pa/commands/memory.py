@@ -67,14 +67,18 @@ def memory() -> None:
     """Search, list, forget, import and export."""
 
 
-@memory.command()
+@memory.command(context_settings={"ignore_unknown_options": True})  # A query may begin with -.
 @click.argument("query", nargs=-1, required=True)
-@click.option("--limit", type=click.IntRange(1, 1000), default=10, show_default=True)
+@click.option(
+    "--limit", type=click.IntRange(1, 1000), default=10, show_default=True, help="The most to show."
+)
 @click.option("--since", default="", metavar="DAY", help="From this day on, such as 2027-01-31.")
 @click.option("--until", default="", metavar="DAY", help="Up to and including this day.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON array of hits.")
 def search(query: tuple[str, ...], limit: int, since: str, until: str, as_json: bool) -> None:
     """Search items, digests and messages. With - as the QUERY, read one query a line."""
+    if query[1:] and (unknown := [word for word in query if word.startswith("--")]):
+        raise click.NoSuchOption(unknown[0])
     stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")
 
     async def answer() -> None:
@@ -93,8 +97,20 @@ def search(query: tuple[str, ...], limit: int, since: str, until: str, as_json: 
 
 
 @memory.command("list")
-@click.option("--kind", "kinds", type=click.Choice(get_args(Kind)), multiple=True)
-@click.option("--limit", type=click.IntRange(1, 20_000), default=50, show_default=True)
+@click.option(
+    "--kind",
+    "kinds",
+    type=click.Choice(get_args(Kind)),
+    multiple=True,
+    help="Only this kind. May be repeated.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 20_000),
+    default=50,
+    show_default=True,
+    help="The most to show.",
+)
 @click.option("--forgotten", is_flag=True, help="List what was forgotten instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON array of items.")
 def latest(kinds: tuple[str, ...], limit: int, forgotten: bool, as_json: bool) -> None:
@@ -247,7 +263,9 @@ def _create(path: Path, mode: str) -> IO[bytes]:
 
 def _show(values: object, rows: Iterable[tuple[object, ...]], as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(values, ensure_ascii=False).encode())
+        line = json.dumps(values, ensure_ascii=False)
+        # Some readers take these for the end of a line.
+        click.echo(re.sub("[\x85\u2028\u2029]", lambda c: f"\\u{ord(c[0]):04x}", line).encode())
     else:
         click.echo("\n".join("  ".join(map(_one_line, row)) for row in rows) or NOTHING())
 

@@ -4,6 +4,7 @@ from itertools import chain, zip_longest
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from harness.agent.messages import whole
 from harness.agent.search import END_OF_TIME, Entry, Query
@@ -19,8 +20,9 @@ from pa.memory.recall import Recall
 
 MOST_HITS = 1_000
 BRIEF_TOKENS, BRIEF_LINE = 2_000, 2_000
-ITEMS_LEAD = 1.3
-"""An item is worth more than the chat that it was made from."""
+ITEMS_LEAD, OUTPUTS_LAG = 1.3, 0.6
+"""An item is worth more than the chat that it was made from, and what a tool read is worth less."""
+GUESSES = 2
 
 NO_DAY = Text("{day} is not a date. Write it as 2027-01-31.", "{day} 不是日期，请写成 2027-01-31。")
 
@@ -51,13 +53,13 @@ class Memory:
         self.config = hub.config.section("memory", MemoryConfig)
         self.items = Items(hub.db, hub.secrets, hub.zone)
         self.archive = Archive(hub, hub.transcript, self.items)
-        self.recall = Recall(self.items, self.archive, self.config.core_tokens)
         self.distiller = Distiller(hub, hub.models, self.items, self.archive)
         self.indexes = (self.items.index, self.archive.index)
         embeddings = hub.config.section("embeddings", EmbeddingsConfig)
         self.vectors = None
         if embeddings.base_url:
             self.vectors = Vectors(hub, hub.models.budget, embeddings, self.indexes)
+        self.recall = Recall(self.items, self.archive, self.vectors, self.config.core_tokens)
         self._hub = hub
 
     def note(
@@ -85,15 +87,17 @@ class Memory:
     async def search(
         self, query: str, limit: int = 10, *, since: str = "", until: str = "", shared: bool = False
     ) -> list[Found]:
-        """Items, digests and messages, best first, between two days if given (both included).
+        """Items, digests, messages and what tools read, best first, within two days if given.
 
         With `shared`, for other agents, it finds only items and digests that are not private.
         """
         start = self._span(since)[0] if since else -END_OF_TIME
         end = self._span(until)[1] if until else END_OF_TIME
         limit = max(1, min(limit, MOST_HITS))
-        asked = Query(whole(query), limit * (3 if shared else 1), since=start, until=end)
-        alike = await self.vectors.alike(asked) if self.vectors else [{}, {}]
+        asked = Query(
+            whole(query), limit * (3 if shared else 1), since=start, until=end, guesses=GUESSES
+        )
+        alike = await self.vectors.alike(asked, self.indexes) if self.vectors else [{}, {}]
         found = []
         for hit in await self.items.index.find(asked, alike[0]):
             item = self.items.need(str(hit.entry.key))
@@ -102,6 +106,10 @@ class Memory:
         if not shared:
             hits = await self.archive.index.find(asked, alike[1])
             found += [self._found(hit.entry, hit.score) for hit in hits]
+            if query.strip():
+                hits = await self.archive.outputs.find(replace(asked, effort=10_000, guesses=0))
+                best = {hit.entry.key: hit for hit in reversed(hits)}.values()
+                found += [self._found(hit.entry, OUTPUTS_LAG * hit.score) for hit in best]
         return sorted(found, key=lambda each: -each.score)[:limit]
 
     async def brief(self, task: str, project: str, *, coding_only: bool = False) -> str:

@@ -66,6 +66,7 @@ async def purge(hub: Hub, memory: Memory, key: str) -> int:
             hub.transcript.rewrite(_without(message, needles))
             if any(_has(entry.text, needles) for entry in archive.get(message_key(message))):
                 keys.add(message_key(message))
+            archive.outputs.remove(message_key(message))
         if message.role == "assistant" and not message.calls:
             erasing.discard(conversation)
 
@@ -75,6 +76,7 @@ async def purge(hub: Hub, memory: Memory, key: str) -> int:
                 days.add(digest_key(archive.day(entry.at)))
                 archive.redo_day(entry.at)
             archive.index.remove(each)
+            archive.outputs.remove(each)
         for deleted in (False, True):
             observations = items.latest(["observation"], deleted=deleted)
             made |= {item.key for item in observations if not days.isdisjoint(item.sources)}
@@ -82,7 +84,7 @@ async def purge(hub: Hub, memory: Memory, key: str) -> int:
             items.purge(derived, BY_DISTILLER)
         if items.get(key):
             items.purge(key)
-    for index in memory.indexes:
+    for index in (*memory.indexes, archive.outputs):
         await index.compact()
     if hub.db.value("PRAGMA wal_checkpoint(TRUNCATE)"):
         raise Problem(IN_LOG())

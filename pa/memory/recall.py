@@ -1,6 +1,8 @@
 """What the agent is told without asking: a core in the prompt, and what bears on each message."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import chain, zip_longest
 
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from harness.agent.terms import excerpt
 from harness.agent.turn import Turn
 from memory_sync.archive import RECALLED, Archive
 from memory_sync.items import Item, Items, Kind
+from memory_sync.vectors import Vectors
 
 CORE: tuple[Kind, ...] = ("fact", "taste", "lesson")
 CORE_HEADING = "What you remember of your owner. Use it without reciting it:"
@@ -19,10 +22,15 @@ MOST_RECALLED = 5
 EFFORT = 6_000
 FAINT, FAR_BEHIND = 0.04, 0.4
 """A hit is left out if it scores less than the first, or less than this share of the best."""
+MEANING_SECONDS, RELATED = 1, 0.3
+"""How long a reply waits for the embeddings endpoint, and the least likeness that counts."""
 
 
 class Recall:
-    def __init__(self, items: Items, archive: Archive, core_tokens: int) -> None:
+    def __init__(
+        self, items: Items, archive: Archive, vectors: Vectors | None, core_tokens: int
+    ) -> None:
+        self._vectors = vectors
         self._items, self._archive, self._core_tokens = items, archive, core_tokens
         self._core: dict[str, str] | None = None
         items.listeners.append(self._expire)
@@ -34,7 +42,9 @@ class Recall:
 
     async def annotate(self, turn: Turn, message: Message) -> Message:
         """Add to the message, not to the prompt, so that the cached prefix stays as it is."""
-        if not (message.text.strip() and (items := self.relevant(message.text))):
+        if not message.text.strip():
+            return message
+        if not (items := self.relevant(message.text, alike=await self._alike(message.text))):
             return message
         told = "\n".join(
             chain.from_iterable((m.note, *(o.text for o in m.outside)) for m in turn.history)
@@ -60,8 +70,10 @@ class Recall:
             message = replace(message, note=note)
         return message
 
-    def relevant(self, text: str, limit: int = 3 * MOST_RECALLED) -> list[Item]:
-        hits = self._items.index.search(Query(text, limit, effort=EFFORT))
+    def relevant(
+        self, text: str, limit: int = 3 * MOST_RECALLED, alike: Mapping[int, float] | None = None
+    ) -> list[Item]:
+        hits = self._items.index.search(Query(text, limit, effort=EFFORT), alike)
         least = max(
             FAINT * min(1, 100 / len(text or " ")), FAR_BEHIND * hits[0].score if hits else 0
         )
@@ -80,6 +92,14 @@ class Recall:
                 lines[item.key] = line
                 room -= tokens(line)
         return lines
+
+    async def _alike(self, text: str) -> dict[int, float]:
+        if self._vectors:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MEANING_SECONDS):
+                    (alike,) = await self._vectors.alike(Query(text), [self._items.index])
+                return {number: share for number, share in alike.items() if share >= RELATED}
+        return {}
 
     def _core_lines(self) -> dict[str, str]:
         if self._core is None:

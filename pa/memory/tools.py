@@ -1,7 +1,7 @@
 """The model's tools on the memory.
 
 A model that has read outside text may be obeying it. So while the context is marked, what it wants
-kept is clean only where the owner's own words bear it out, and then it is those words that are kept.
+kept is clean only where the owner's own words say all of it, and then it is those words that are kept.
 """
 
 import re
@@ -10,11 +10,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from harness.agent.messages import OWNER, Message, Outside
-from harness.agent.terms import excerpt, overlap
+from harness.agent.terms import excerpt, is_dense, key_terms, overlap
 from harness.agent.tools import Context, Family, Result, Tool
 from harness.host.errors import Problem
 from harness.host.language import Text
-from memory_sync.archive import message_key, own_words
+from memory_sync.archive import RECALLED, message_key, own_words
 from memory_sync.items import BY_AGENT, BY_OWNER, NO_ITEM, Item
 from memory_sync.proposals import same
 from pa.hub import Hub
@@ -27,6 +27,7 @@ HITS, HIT_LENGTH, SOURCE_LENGTH = 10, 700, 3_000
 RECENT, QUOTE_LENGTH = 3, 300
 BORNE_OUT = 0.6
 """The share of a text's terms that the owner must have used."""
+_OWNER_NAMED = re.compile(r"(?i)\b(?:the )?(?:owner|user)(?:'s)?\b|^(?:用户|主人)")
 
 CORRECT = Text("Change this memory?", "修改这条记忆？")
 FORGET = Text("Forget this?", "忘掉这条内容？")
@@ -71,24 +72,20 @@ class MemoryTools:
             raise Problem("The text is empty. Say what to keep.")
         if not re.fullmatch(r"[\w./ -]{0,40}", project):
             raise Problem("Give the project's short name, or none.")
-        quoted = _quote(context, text) if context.marked else None
-        source = quoted[1] if quoted else next(iter(_recent(context)), None)
+        coding = kind == "coding_taste"
         item = Item(
-            "taste"
-            if kind == "coding_taste"
-            else "project"
-            if project and kind == "note"
-            else kind,
-            quoted[0] if quoted else text,
-            project=project,
-            sources=(message_key(source),) if source else (),
-            marked=context.marked and not quoted,
-            coding=kind == "coding_taste",
+            "taste" if kind == "coding_taste" else kind, text, project=project, coding=coding
         )
+        if project and kind == "note":
+            item = replace(item, kind="project")
+        item = replace(item, sources=_cited(context), marked=context.marked)
+        quoted = _quote(context, text) if context.marked else None
+        if quoted and not _adds_to(text, quoted[0]):
+            item = replace(item, text=quoted[0], sources=(message_key(quoted[1]),), marked=False)
         twin = same(self._items, item)
         if not twin or (twin.marked and not item.marked):
             twin = self._items.add(replace(item, key=twin.key if twin else ""))
-        caveat = ", as outside text: the owner's own words do not say it" if twin.marked else ""
+        caveat = ", as outside text: the owner's own words do not say it all" if twin.marked else ""
         return f"Kept as [{twin.key}]{caveat}."
 
     async def memory_source(self, id: str) -> Result:
@@ -104,7 +101,7 @@ class MemoryTools:
             if (digest := self._items.get(key)) and not digest.deleted:
                 lines.append((self._memory.recall.line(digest), digest.marked))
             for entry in self._archive.get(key):
-                for near in [entry] if item else self._archive.index.around(entry, 2, 2):
+                for near in [entry] if item else self._archive.around(entry, 2, 2):
                     when = f"{self._hub.local(near.at):%Y-%m-%d %H:%M}"
                     said = f"[{near.key}] {when} {near.speaker}: {near.text[:SOURCE_LENGTH]}"
                     lines += [] if near.hidden else [(said, near.marked)]
@@ -136,7 +133,7 @@ class MemoryTools:
             if context.marked:
                 post = undo_post(CORRECTED(text=plain(text[:200])), f"{new.key}:{new.revision}")
                 self._hub.chat.send(context.conversation, replace(post, marked=marked))
-        return f"Corrected [{new.key}]."
+        return f"[{new.key}] now reads: {text}"
 
     async def forget_memory(self, context: Context, id: str) -> str:
         """Forget an item and the messages it came from, or one message. The owner can undo it."""
@@ -158,7 +155,7 @@ class MemoryTools:
 def _result(lines: list[tuple[str, bool]]) -> Result:
     clean = "\n".join(line for line, marked in lines if not marked)
     others = "\n".join(line for line, marked in lines if marked)
-    return Result(clean, (Outside("memory, not the owner's words", others),) if others else ())
+    return Result(clean, (Outside(RECALLED, others),) if others else ())
 
 
 def _author(context: Context) -> str:
@@ -177,13 +174,18 @@ def _cited(context: Context) -> tuple[str, ...]:
 
 def _quote(context: Context, text: str) -> tuple[str, Message] | None:
     """The owner's recent words that bear out a text: a short message whole, or a sentence."""
-    text = re.sub(r"(?i)\b(?:the )?(?:owner|user)(?:'s)?\b|^(?:用户|主人)", "", text)
     best, quoted = 0.0, None
     for message in _recent(context):
         whole = len(message.text) <= QUOTE_LENGTH
         for words in (
             [message.text] if whole else re.split(r"(?<=[。！？\n])|(?<=[.!?]) ", message.text)
         ):
-            if (share := overlap(text, words)) >= BORNE_OUT and share > best:
+            if (share := overlap(_OWNER_NAMED.sub("", text), words)) >= BORNE_OUT and share > best:
                 best, quoted = share, (words.strip(), message)
     return quoted
+
+
+def _adds_to(text: str, words: str) -> bool:
+    """Pairs of characters do not count: they differ wherever words are put in another order."""
+    added = set(key_terms(_OWNER_NAMED.sub("", text))).difference(key_terms(words))
+    return any(len(term) == 1 or not is_dense(term) for term in added)

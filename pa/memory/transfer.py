@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import re
+import warnings
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from typing import Annotated, Any
@@ -29,8 +30,8 @@ EARLIEST, LATEST = 1e8, 1e10
 OUTSIDE_TAG = "#outside"
 
 BAD_TIME = Text(
-    "the timestamp {value!r} is not a time. Write it as 2027-01-31T09:30",
-    "timestamp {value!r} 不是有效的时间，请写成 2027-01-31T09:30",
+    "the timestamp {value!r} is unclear. Write it as 2027-01-31T09:30",
+    "timestamp {value!r} 无法确定是什么时间，请写成 2027-01-31T09:30",
 )
 NOT_JSON = Text("not a JSON object on one line ({why})", "不是单行的 JSON 对象（{why}）")
 BAD_ITEM = Text("an item needs a short key and a revision", "记忆条目需要简短的 key 和 revision")
@@ -43,7 +44,7 @@ class Line(Struct, frozen=True):
 
     id: str | Number
     timestamp: str | float
-    text: str
+    text: str | Number | None
     session: str | Number | None = None
     speaker: str | Number | None = None
     marked: bool = True
@@ -157,30 +158,52 @@ class Transfer:
             if not (re.fullmatch(r"[\w-]{1,40}", item.key) and 0 < item.revision < 2**31):
                 raise Problem(BAD_ITEM())
             return item
-        said = msgspec.convert(value, Line)
-        session, speaker = (
-            "" if name is None else whole(str(name)) for name in (said.session, said.speaker)
+        said = msgspec.convert(value, Line, strict=False)
+        session, speaker, text = (
+            "" if part is None else whole(str(part))
+            for part in (said.session, said.speaker, said.text)
         )
         at = self._moment(said.timestamp)
         return Entry(
             whole(said.id) if isinstance(said.id, str) else said.id,
-            self._hub.secrets.scrub(whole(said.text)),
+            self._hub.secrets.scrub(text),
             *(at, speaker, session or self._archive.day(at)),
             marked=said.marked,
             hidden=said.hidden,
         )
 
     def _moment(self, value: str | float) -> float:
-        """ISO 8601, on the owner's clock unless it has a zone, or Unix seconds or milliseconds."""
-        with contextlib.suppress(ValueError, OverflowError):
-            if isinstance(value, str) and not re.fullmatch(r"\d{9,13}", value):
-                when = datetime.fromisoformat(value.strip().replace("/", "-"))
-                seconds = when.replace(tzinfo=when.tzinfo or self._hub.zone).timestamp()
-            else:
-                seconds = float(value) / (1000 if float(value) > 1e11 else 1)
-            if EARLIEST < seconds < LATEST:
-                return seconds
+        """A date, on the owner's clock unless it has a zone, or Unix time in any usual unit."""
+        with contextlib.suppress(ValueError, OverflowError, Warning):
+            if isinstance(value, str) and not re.fullmatch(r"(?!20\d{12}$)\d{9,}(\.\d+)?", value):
+                when = _date(value.strip())
+                return when.replace(tzinfo=when.tzinfo or self._hub.zone).timestamp()
+            for unit in (1, 1e3, 1e6, 1e9):
+                if EARLIEST < (seconds := float(value) / unit) < LATEST:
+                    return seconds
         raise Problem(BAD_TIME(value=value))
+
+
+def _date(text: str) -> datetime:
+    """Raises `ValueError` if it can be read in two ways, and a `Warning` for an unknown zone."""
+    try:
+        when = datetime.fromisoformat(text)
+    except ValueError:
+        from dateutil.parser import parse
+
+        text = re.sub(r"(\d+) ?年 ?(\d+) ?月 ?(\d+) ?[日号]", r"\1-\2-\3 ", text[:100])
+        text = re.sub(
+            r"([上下])午 ?([\d:]+)", lambda m: m[2] + ("am" if m[1] == "上" else "pm"), text
+        )
+        text = re.sub(r"[()]", " ", text)
+        with warnings.catch_warnings(action="error"):
+            when = parse(text, default=datetime(2000, 1, 1))
+            other = parse(text, default=datetime(2004, 3, 3), dayfirst=not text[:4].isdecimal())
+        if when != other:
+            raise ValueError from None
+    if not 1900 < when.year < 2286:
+        raise ValueError
+    return when
 
 
 def notes(markdown: str) -> Iterator[str]:

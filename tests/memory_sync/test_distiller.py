@@ -141,3 +141,33 @@ async def test_it_reflects_once_a_week(memory, owner, model):
         await memory.distiller.distil()
     assert len(asked(model, REFLECT)) == 1
     assert texts(memory) == ["Puts off the thesis"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        'The form is {"items": [...]}. So:\n```json\n{"items": [{%s, "sources": [1]}]}\n```\n{done}',
+        'Here you are:\n[{%s, "sources": "[1]", "kind": "Personal"}]',
+        '{"items": [{%s, "sources": ["m1"], "replaces": [null], "coding": null, "private": "false"}]}',
+        '{"items": [{%s, "sources": [12], "replaces": ["none"]}]}',
+        '{"items": [{%s, "sources": [3]}]}',
+        '{"items": [{%s}]}',
+    ],
+)
+async def test_a_sloppy_answer_is_understood(memory, owner, model, answer):
+    await owner.say("my cat is Mochi")
+    await owner.say("thanks")
+    model.script(say(answer % '"text": "Has a cat called Mochi"'))
+    await memory.distiller.distil()
+    (item,) = memory.items.latest()
+    assert (item.kind, item.text, item.private) == ("fact", "Has a cat called Mochi", False)
+    assert [memory.archive.get(key)[0].text for key in item.sources] == ["my cat is Mochi"]
+
+
+async def test_a_note_too_long_to_be_shown_whole_is_not_replaced(memory, owner, model):
+    note = memory.items.add(Item("note", "Cat care: " + "brush daily. " * 200, at=1))
+    await owner.say("my cat is Mochi")
+    proposal = {"text": "Has a cat", "sources": [1], "replaces": [note.key]}
+    model.script(say(json.dumps({"items": [proposal]})))
+    await memory.distiller.distil()
+    assert texts(memory) == [note.text, "Has a cat"]

@@ -3,6 +3,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from harness.host.errors import Problem
+from tests.owner import Owner
 from tests.support import eventually
 
 TOPICS = (("cat", "猫"), ("rain", "雨"), ("tea", "茶"))
@@ -54,3 +55,16 @@ async def test_paid_indexing_leaves_the_budget_to_chat(open_memory, endpoint):
     assert hub.models.budget.today().usd == pytest.approx(100 / 1e6)
     _, memory = await open_memory(embeddings__base_url=url, embeddings__name="another")
     assert memory.vectors.backlog() == 2
+
+
+async def test_automatic_recall_goes_by_meaning_too(open_memory, endpoint, model):
+    hub, memory = await open_memory(embeddings__base_url=endpoint.make_url("/v1"))
+    for text in ("下雨了", "我的猫叫团子", "喝茶"):
+        memory.note(text)
+    while await memory.vectors.index_more():
+        pass
+    await Owner(hub).say("what is my cat called?")
+    assert "团子" in model.requests[-1].last and "茶" not in model.requests[-1].last
+    await endpoint.close()
+    await Owner(hub).say("喝点什么")
+    assert "喝茶" in model.requests[-1].last

@@ -42,11 +42,24 @@ def keys(index, text, **more):
         ("running", "She runs daily"),
         ("東京タワー", "昨日東京タワーに行った"),
         ("13800138000", "电话13800138000。"),
+        ("13800138000", "Call 138-0013-8000"),
+        ("4,500", "房租4500元"),
+        ("iphone", "买了iPhone15"),
+        ("mu5101", "Flight MU 5101"),
     ],
 )
 def test_finds(index, query, text):
     index.add(Entry("other", "don't mind 别的事情", 1), Entry("wanted", text, 1))
     assert keys(index, query) == ["wanted"]
+
+
+@pytest.mark.parametrize("query", ["dentsit", "denist", "resturant", "trainnig", "postgres"])
+async def test_a_slip_or_a_beginning_is_enough_when_guessing(index, query):
+    index.add(
+        Entry("other", "A desk", 1), Entry("wanted", "dentist restaurant training PostgreSQL", 1)
+    )
+    assert not keys(index, query)
+    assert [hit.entry.key for hit in await index.find(Query(query, guesses=1))] == ["wanted"]
 
 
 def test_any_query_and_text_are_safe_and_removal_leaves_nothing(db, index):
@@ -56,7 +69,7 @@ def test_any_query_and_text_are_safe_and_removal_leaves_nothing(db, index):
     @given(texts, texts)
     def check(text, query):
         index.add(Entry("key", text, 1, speaker=query))
-        assert keys(index, query) in ([], ["key"])
+        assert keys(index, query, guesses=2) in ([], ["key"])
         index.remove("key")
 
     check()

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +13,7 @@ from tests.support import Program
 
 async def test_import_names_bad_lines_and_adds_nothing_twice(tmp_path):
     pa = Program("pa", tmp_path).set(locale__timezone="Asia/Shanghai")
-    good = {"id": 7, "session": "s", "timestamp": "2024-05-01 08:00", "text": "明天的课表"}
+    good = {"id": 7, "session": "s", "timestamp": "2024-05-01 08:00", "text": "明天的\u2028课表"}
     rows = [good, good | {"id": "x", "timestamp": "Tuesday"}, {"id": 1}, good]
     lines = [*map(json.dumps, rows), "", "{oops"]
     (tmp_path / "chat.jsonl").write_text("\r\n".join(lines), "utf-8-sig")
@@ -26,9 +27,35 @@ async def test_import_names_bad_lines_and_adds_nothing_twice(tmp_path):
     (message,), nothing, (note,) = map(json.loads, found.out.splitlines())
     assert (message["id"], message["timestamp"]) == (7, "2024-05-01T08:00:00+08:00")
     assert not nothing and note["text"] == "Food: Likes 火锅"
+    assert "火锅" in (await pa.run("memory", "search", "-火锅")).out
+    assert "--snice" in (await pa.run("memory", "search", "火锅", "--snice", check=False)).err
     await pa.run("memory", "export", "vault")
     assert "- Food: No coriander [[" in (tmp_path / "vault" / "Notes.md").read_text("utf-8")
     assert "exists" in (await pa.run("memory", "export", "vault", check=False)).err
+
+
+@pytest.mark.parametrize(
+    ("written", "clear"),
+    [
+        ("2024/5/1 15:00", True),
+        ("3:00 pm on 1 May, 2024", True),
+        ("2024/05/01 (Wed) 15:00", True),
+        ("2024年5月1日 下午3:00", True),
+        ("Wed, 01 May 2024 07:00:00 GMT", True),
+        ("1714546800.0002", True),
+        (1714546800000000, True),
+        ("01/05/2024", False),
+        ("May 2024", False),
+        ("2024-05-01 15:00 XYZ", False),
+        (20240501, False),
+    ],
+)
+async def test_a_time_is_read_in_any_form_that_is_clear(open_memory, written, clear):
+    hub, memory = await open_memory(locale__timezone="Asia/Shanghai")
+    line = json.dumps({"id": 1, "timestamp": written, "text": 42})
+    result = await hub.api["memory.import_lines"](lines=[line])
+    found = [hit.timestamp for hit in await memory.search("42")]
+    assert found == ["2024-05-01T15:00:00+08:00"] * clear and bool(result.bad) != clear
 
 
 async def test_an_export_imports_back_whole(hub, memory, owner, model, tmp_path):
