@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from harness.host.sandbox import python_paths
+from delegates.settings import Settings
+from harness.host.sandbox import Access, python_paths
 from harness.host.system import environment
 
 BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
@@ -33,11 +35,20 @@ def caches(folder: Path) -> dict[str, str]:
     return {name: str(folder / name.lower()) for name in CACHES.split()} | {"TMPDIR": "/tmp"}
 
 
-def toolchains(env: Mapping[str, str], programs: Sequence[str]) -> Iterator[Path]:
+def with_tools(
+    own: Access, program: str, env: Mapping[str, str], settings: Settings, hub_home: Path
+) -> Access:
+    """Besides `own`, the toolchains, and a home that is otherwise empty."""
+    given = (Path(folder).expanduser() for folder in settings.readable)
+    readable, home = [*_toolchains(env, program), *given, *own.readable], user_home(env)
+    return replace(own, readable=readable, hidden=[hub_home, home / ".ssh"], empty=[home])
+
+
+def _toolchains(env: Mapping[str, str], program: str) -> Iterator[Path]:
     """What the programs on the path need in order to run, and not what lies beside them."""
     home, path = user_home(env), env["PATH"]
     folders = [Path(entry) for entry in path.split(os.pathsep) if os.path.isabs(entry)]
-    for name in (*programs, "node", "python3"):
+    for name in (program, "node", "python3"):
         if found := shutil.which(name, path=path):
             real = Path(found).resolve()
             yield real

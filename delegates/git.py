@@ -25,6 +25,8 @@ SETTINGS = (
     "maintenance.auto=false",
 )
 DIFF = ("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty")
+DOWNLOADED = frozenset(("node_modules", ".venv", "venv", "__pycache__"))
+"""Folders that are no part of anyone's work, also where no .gitignore says so."""
 PATIENCE = 900
 
 
@@ -95,12 +97,19 @@ class Git:
             name: state
             for state, name in ((line[:2], line[3:]) for line in self.names(*status))
             if state != "??"
-            or not (name.endswith("/") or name in files or name.startswith(folders))
+            or (
+                not (name.endswith("/") or name in files or name.startswith(folders))
+                and DOWNLOADED.isdisjoint(name.split("/"))
+            )
         }
 
-    def commit_all(self, message: str, but: Collection[str]) -> None:
-        """Commit what is `edited`, which also concludes a merge."""
-        if names := self.edited(but):
+    def untracked(self, *options: str) -> list[str]:
+        """A folder stands for all that is in it, and ends in `/`."""
+        return self.names("ls-files", "-z", "-o", "--exclude-standard", "--directory", *options)
+
+    def commit(self, message: str, names: Collection[str]) -> None:
+        """Commit these files as they are now, which also concludes a merge."""
+        if names:
             listing = "".join(f"{name}\0" for name in names)
             self("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=listing)
         if self.commit_of("MERGE_HEAD") or self("write-tree") != self("rev-parse", "HEAD^{tree}"):

@@ -37,8 +37,8 @@ STAYS = Text(
     "无法撤销这次合并，有问题的版本仍然在线：{why}",
 )
 STILL_BAD = Text(
-    "The last good version did not come back either, so look at it now:",
-    "上一个正常版本也未能恢复，请立即检查：",
+    "The last good version did not come back either, so look at it now.",
+    "上一个正常版本也未能恢复，请立即检查。",
 )
 NOT_PUSHED = Text("It could not be pushed: {why}", "推送失败：{why}")
 
@@ -49,7 +49,7 @@ def land(bench: Workbench) -> Report:
     trial = Trial(Path(bench.order.home)) if project.itself and project.deploy else None
     try:
         landing = bench.work.landing
-        if not (landing and bench.tree.repository.contains(bench.tip(), landing.merged)):
+        if not (landing and bench.tree.repository.contains(project.tip(), landing.merged)):
             if isinstance(outcome := _merge(bench, trial), Report):
                 return outcome
             landing = outcome
@@ -69,7 +69,7 @@ def _merge(bench: Workbench, trial: Trial | None) -> Landing | Report:
     bench.open()
     tree.commit(f"Hand edits to: {order.title}")
     while True:
-        tip = bench.tip()
+        tip = order.project.tip()
         _update(bench, tip)
         head = tree.head
         report = verify(bench, "")
@@ -79,7 +79,7 @@ def _merge(bench: Workbench, trial: Trial | None) -> Landing | Report:
         # A rework may have bought its pass with a test, and the owner has not seen that.
         if tree.head != head and bench.described(report).weakened:
             return report
-        if bench.tip() == tip:
+        if order.project.tip() == tip:
             break
     if order.project.deploy and tree.repository("branch", "--show-current") != order.project.branch:
         raise Problem(ELSEWHERE(path=order.project.root, branch=order.project.branch))
@@ -163,7 +163,7 @@ def _roll_back(bench: Workbench, landing: Landing, trial: Trial | None) -> Repor
     bench.save()
     try:
         tree.commit(f"Hand edits to: {title}")
-        if not tree.git.contains(tip := bench.tip(), landing.revert):
+        if not tree.git.contains(tip := bench.order.project.tip(), landing.revert):
             with bench.away(tip):
                 tree.git(*MERGE, f"Revert: {title}", landing.revert)
                 _fast_forward(bench, tip, tree.head)
@@ -173,10 +173,9 @@ def _roll_back(bench: Workbench, landing: Landing, trial: Trial | None) -> Repor
     bench.work.base = landing.revert
     if trial:
         trial.reject()
-    failure = _release(bench, trial)
-    return Report(
-        "rolled_back", problem=failure and f"{STILL_BAD()}\n{failure}", output=landing.failure
-    )
+    if failure := _release(bench, trial):
+        return Report("rolled_back", problem=STILL_BAD(), output=f"{landing.failure}\n\n{failure}")
+    return Report("rolled_back", output=landing.failure)
 
 
 def _settle(bench: Workbench) -> Report:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 import sysconfig
 import tomllib
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from delegates.git import Git, GitError
 from harness.host.errors import Problem
@@ -25,6 +27,12 @@ NO_BRANCH = Text(
     "{path} is not on a branch that has a commit. Check one out, or commit once.",
     "{path} 当前不在有提交的分支上。请先切换到一个分支，或提交一次。",
 )
+NO_SUCH_BRANCH = Text(
+    "{path} has no branch {branch}. Name another with `pa project add PATH --branch NAME`.",
+    "{path} 中没有 {branch} 分支。请用 `pa project add 路径 --branch 分支名` 另行指定。",
+)
+SETTINGS_FILES = (".env", ".env.local", ".env.test")
+REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
 SOURCE = Path(__file__).resolve().parent.parent
 """The folder that this program runs from."""
 
@@ -63,28 +71,23 @@ class Project(Struct, frozen=True, omit_defaults=True):
     def root(self) -> Path:
         return Path(self.path).expanduser()
 
+    def tip(self) -> str:
+        """The newest commit of its branch."""
+        if not (commit := Git(self.root).commit_of(f"refs/heads/{self.branch}")):
+            _checkout(self.root)  # Says so if the whole repository is gone.
+            raise Problem(NO_SUCH_BRANCH(path=self.root, branch=self.branch))
+        return commit
+
 
 def propose(path: Path) -> Project:
     """A project for the checkout at or around `path`. Nothing in it is run."""
-    try:
-        root = Path(Git(path)("rev-parse", "--show-toplevel")).resolve()
-    except GitError as error:
-        raise Problem(f"{NOT_A_REPOSITORY(path=path)} ({error})") from None
-    git = Git(root)
+    git = Git(root := _checkout(path))
     if not (branch := git("branch", "--show-current")) or not git.commit_of("HEAD"):
         raise Problem(NO_BRANCH(path=root))
-    setup, check, lint = _commands(root)
-    ignored = git.names("ls-files", "-z", "-oi", "--exclude-standard", "--directory", "--", ".env*")
-    return Project(
-        str(root),
-        branch,
-        setup=setup,
-        check=check,
-        lint=lint,
-        deploy="pa service restart" if root == SOURCE else "",
-        copy=tuple(name for name in ignored if name in (".env", ".env.local", ".env.test")),
-        itself=root == SOURCE,
-    )
+    setup, check, lint = _commands(git)
+    copy = tuple(name for name in git.untracked("-i", "--", ".env*") if name in SETTINGS_FILES)
+    project = Project(str(root), branch, setup=setup, check=check, lint=lint, copy=copy)
+    return _as_itself(project) if root == SOURCE else project
 
 
 def create(path: Path) -> Project:
@@ -96,8 +99,26 @@ def create(path: Path) -> Project:
     return Project(str(path))
 
 
-def _commands(root: Path) -> tuple[str, str, str]:
+def _checkout(path: Path) -> Path:
+    try:
+        return Path(Git(path)("rev-parse", "--show-toplevel")).resolve()
+    except GitError as error:
+        raise Problem(f"{NOT_A_REPOSITORY(path=path)} ({error})") from None
+
+
+def _as_itself(project: Project) -> Project:
+    """`pa` need not be on the PATH, and scripts/start also installs a new version's libraries."""
+    python = shlex.quote(Path(sys.executable).as_posix().replace("pythonw.exe", "python.exe"))
+    pa = (
+        f"{python} {'scripts/start' if Path(sys.prefix).resolve() == SOURCE / '.venv' else '-m pa'}"
+    )
+    health = f"{pa} doctor --after-deploy"
+    return replace(project, deploy=f"{pa} service restart", health=health, itself=True)
+
+
+def _commands(git: Git) -> tuple[str, str, str]:
     """The setup, check and lint commands that the files of a repository suggest."""
+    root, tests = git.tree, git.names("ls-files", "-z", ":(glob)**/test_*.py", "*_test.py")
 
     def text(name: str) -> str:
         file = root / name
@@ -116,6 +137,14 @@ def _commands(root: Path) -> tuple[str, str, str]:
     python = "python3" if Path(sys.executable).with_name("python3").exists() else "python"
     extras = parsed(tomllib.loads, "pyproject.toml", "project", "optional-dependencies")
     extra = next((name for name in ("test", "tests", "dev") if name in extras), "")
+    wanted = [f"-r {name}" for name in REQUIREMENTS if has(name)]
+    described = any(
+        parsed(tomllib.loads, "pyproject.toml", key) for key in ("project", "build-system")
+    )
+    if has("setup.py") or (described and (has("src") or not wanted)):
+        wanted.append(f"-e '.{extra and f'[{extra}]'}'")
+    # unittest passes when it finds no test, and it finds none of pytest's, nor any in a folder.
+    plain = all("/" not in name and "TestCase" in text(name) for name in tests)
     if has("package.json"):
         locks = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun"}
         tool = next((tool for lock, tool in locks.items() if has(lock)), "npm")
@@ -131,18 +160,13 @@ def _commands(root: Path) -> tuple[str, str, str]:
         setup, check, lint = "go mod download", "go test ./...", "go vet ./..."
     elif has("uv.lock"):
         setup = f"uv sync{extra and f' --extra {extra}'}; uv pip install pytest"
-        check = "uv run --no-sync pytest"
-    elif has("pyproject.toml", "setup.py", "requirements.txt"):
-        wanted = (
-            "-r requirements.txt" if has("requirements.txt") else f"-e '.{extra and f'[{extra}]'}'"
-        )
+        check = "uv run --no-sync pytest" if tests else ""
+    elif wanted or not plain:
         inner = Path(sysconfig.get_path("scripts", "venv", {"base": ".venv"}), "python")
-        setup = f"{python} -m venv .venv; {inner} -m pip install pytest {wanted}"
-        check = f"{inner} -m pytest"
-    elif any(root.glob("test*.py")):
+        setup = f"{python} -m venv .venv; {inner} -m pip install {' '.join(['pytest', *wanted])}"
+        check = f"{inner} -m pytest" if tests else ""
+    elif tests:
         check = f"{python} -m unittest"
-    if "pytest" in check and not (has("tests", "test") or any(root.glob("*test*.py"))):
-        check = ""
     if not check and re.search(r"^test\s*:", text("Makefile"), re.MULTILINE):
         check = "make test"
     return setup, check, lint

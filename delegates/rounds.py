@@ -44,8 +44,9 @@ def work(bench: Workbench) -> Report:
 
 
 def edit(bench: Workbench, request: str, subject: str) -> str:
-    summary = ask(bench, request)
-    bench.tree.commit(subject)
+    with bench.tree.noting_ignored():
+        summary = ask(bench, request)
+        bench.tree.commit(subject)
     return summary
 
 
@@ -67,8 +68,11 @@ def verify(bench: Workbench, summary: str, reworks: int = REWORKS) -> Report:
         ):
             return report
         checked, reworks = tree.head, reworks - 1
+        history = _history(report)
+        if left_out := ", ".join(bench.work.left_out[:30]):
+            history += f"\nGit ignores these, so they were not committed or checked: {left_out}"
         request = PROMPTS["rework"].format(
-            command=project.check, history=_history(report), output=report.output
+            command=project.check, history=history, output=report.output
         )
         answer = edit(bench, request, "Mend the failing checks")
         summary = f"{summary[:1200]}\n\n{answer}".strip()
@@ -81,7 +85,7 @@ def review(bench: Workbench) -> Report:
     project = bench.order.project
     try:
         commit = _fetch(bench)
-        bench.tree.add(bench.tree.repository("merge-base", bench.tip(), commit), commit)
+        bench.tree.add(bench.tree.repository("merge-base", project.tip(), commit), commit)
         bench.save()
         if not bench.tree.changed:
             return Report("no_change")
@@ -102,16 +106,18 @@ def set_up(bench: Workbench) -> Outcome | None:
     # It has the network, and would run what the job wrote.
     if not order.project.setup or (order.offline and tree.changed):
         return None
-    if (dependencies := tree.dependencies()) == bench.work.set_up:
+    if tree.dependencies() == bench.work.set_up:
         return None
     with bench.unchanged():
         try:
             code, log = bench.shell("setup", order.project.setup, network=True)
         finally:
             tree.note_litter()
+        if not (code or order.ref):
+            tree.commit_locks()
     if code:
         return Outcome(False, output=f"$ {order.project.setup}\n{logs.tail(log)}")
-    bench.work.set_up = dependencies
+    bench.work.set_up = tree.dependencies()
     return None
 
 
@@ -139,7 +145,7 @@ def _baseline(bench: Workbench) -> Outcome:
 
 
 def _run(bench: Workbench, stage: str, command: str) -> Outcome:
-    with bench.unchanged():
+    with bench.tree.as_merged(bench.step("left-out")), bench.unchanged():
         code, log = bench.shell(stage, command, network=bench.network)
     if not code:
         return Outcome(True)

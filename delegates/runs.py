@@ -69,6 +69,8 @@ class Work(Struct, omit_defaults=True):
     spent: dict[str, Usage] = {}
     litter: list[str] = []
     """Untracked files that were copied in, or left by setup and checks. Never committed."""
+    left_out: list[str] = []
+    """What the CLI made but git ignores, so that no merge brings it along."""
     set_up: str = ""
     """A digest of the dependency files as of the last good setup."""
     baselines: dict[str, Outcome] = {}

@@ -32,6 +32,10 @@ NONE_INSTALLED = Text(
     "or set its `command` under [coding.clis.NAME].",
     "没有找到编码 CLI（已查找 {names}）。请安装并登录其中一个，或在 [coding.clis.名称] 下设置 `command`。",
 )
+UNKNOWN = Text(
+    "There is no coding CLI called {name!r}. Use one of: {names}.",
+    "没有名为 {name!r} 的编码 CLI。可用的有：{names}。",
+)
 MISSING = Text(
     "{name} is not installed, so {next} takes over.", "{name} 未安装，改由 {next} 接手。"
 )
@@ -55,6 +59,14 @@ class Cli:
     @property
     def confines(self) -> bool:
         return bool(self.adapter and self.adapter.confines)
+
+
+def named(settings: Settings, name: str) -> str:
+    """A CLI's name as the config spells it, or "" for none."""
+    names = {each.casefold(): each for each in (*ADAPTERS, *settings.clis)}
+    if (typed := name.strip().casefold()) and typed not in names:
+        raise Problem(UNKNOWN(name=name, names=", ".join(names.values())))
+    return names.get(typed, "")
 
 
 def installed(settings: Settings, *first: str) -> list[Cli]:

@@ -13,10 +13,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from delegates import evidence, logs
-from delegates.confinement import caches, toolchains, user_home, variables
+from delegates.confinement import caches, variables, with_tools
 from delegates.git import owner_environment
 from delegates.runs import Order, Progress, Report, Run
-from delegates.worktree import Worktree
+from delegates.worktree import Worktree, erase
 from harness.host import system
 from harness.host.errors import Problem
 from harness.host.language import Text
@@ -26,10 +26,6 @@ from harness.host.sandbox import Access, Sandbox
 FLOOD = 2 << 30
 TICK = 0.1
 
-NO_BRANCH = Text(
-    "{path} has no branch {branch}. Set `branch` for the project in config.toml.",
-    "{path} 中没有 {branch} 分支。请在 config.toml 中为该项目设置 `branch`。",
-)
 STALLED = Text(
     "{stage} has been silent for {minutes:g} min, and may be stuck.",
     "{stage} 已有 {minutes:g} 分钟没有输出，可能卡住了。",
@@ -79,17 +75,9 @@ class Workbench:
                 if self.progress.away:
                     self._come_back()
 
-    def tip(self) -> str:
-        """The newest commit of the project's branch."""
-        project = self.order.project
-        self.tree.repository("rev-parse", "--git-dir")  # Says so if the repository is gone.
-        if not (commit := self.tree.repository.commit_of(f"refs/heads/{project.branch}")):
-            raise Problem(NO_BRANCH(path=project.root, branch=project.branch))
-        return commit
-
     def open(self) -> None:
         if not self.tree.exists:
-            self.tree.add(self.tip())
+            self.tree.add(self.order.project.tip())
             self.save()
 
     def keep_edits(self) -> None:
@@ -107,8 +95,13 @@ class Workbench:
         finally:
             self._come_back()
 
+    def step(self, name: str) -> Path:
+        """A new name in the run's folder."""
+        self._steps += 1
+        return self.run.folder / f"{self.progress.starts}-{self._steps:02}-{name}"
+
     def unchanged(self) -> contextlib.AbstractContextManager[None]:
-        return self.tree.unchanged(self._next("set-aside"))
+        return self.tree.unchanged(self.step("set-aside"))
 
     def described(self, report: Report) -> Report:
         """The report, with what the diff shows."""
@@ -145,8 +138,12 @@ class Workbench:
             cache = Path(self.order.cache)
             cache.mkdir(parents=True, exist_ok=True)
             env |= caches(cache)
-            access = self._access(argv[0], env, [cache, *state], guarded, network)
-            argv = self._sandbox.wrap(argv, access, env)
+            common = self.tree.git("rev-parse", "--path-format=absolute", "--git-common-dir")
+            readable = [Path(common), self.tree.path / ".git", self.run.attachments]
+            readable += [path for path in guarded if not path.is_symlink()]  # It could be a job's.
+            own = Access(self.tree.path, [self.tree.path, cache, *state], readable, network=network)
+            seen = with_tools(own, argv[0], env, self.order.settings, Path(self.order.home))
+            argv = self._sandbox.wrap(argv, seen, env)
         process, log = self._start(stage, argv, env, self.tree.path, prompt)
         try:
             self._supervise(process, log, watch)
@@ -154,7 +151,7 @@ class Workbench:
             end_tree(os.getpid(), self._mark, grace=3)
             for path in absent:
                 if path.parent in state and os.path.lexists(path):
-                    shutil.move(path, self._next(f"set-aside-{path.name}"))
+                    shutil.move(path, self.step(f"set-aside-{path.name}"))
         return process.wait(), log
 
     def trusted(self, stage: str, command: str, seconds: float) -> tuple[int, Path]:
@@ -173,35 +170,12 @@ class Workbench:
         for log in (*self.run.folder.glob("*.out"), *self.run.folder.glob("*.err")):
             logs.trim(log)
         if not self.tree.exists and Path(self.order.cache).parent == self.run.folder.parent:
-            shutil.rmtree(self.order.cache, ignore_errors=True)
+            erase(Path(self.order.cache))
 
     def _come_back(self) -> None:
         self.tree.git("checkout", "-q", "--force", self.progress.away)
         self.progress.away = ""
         self.save()
-
-    def _next(self, name: str) -> Path:
-        self._steps += 1
-        return self.run.folder / f"{self.progress.starts}-{self._steps:02}-{name}"
-
-    def _access(
-        self,
-        program: str,
-        env: Mapping[str, str],
-        writable: Sequence[Path],
-        guarded: Sequence[Path],
-        network: bool,
-    ) -> Access:
-        common = self.tree.git("rev-parse", "--path-format=absolute", "--git-common-dir")
-        readable = [
-            *toolchains(env, [program]),
-            *(Path(folder).expanduser() for folder in self.order.settings.readable),
-            *(Path(common), self.tree.path / ".git", self.run.attachments),
-            *(path for path in guarded if not path.is_symlink()),  # A job could have planted one.
-        ]
-        hidden = [Path(self.order.home), user_home(env) / ".ssh"]
-        writable = [self.tree.path, *writable]
-        return Access(self.tree.path, writable, readable, hidden, network, empty=[user_home(env)])
 
     def _start(
         self, stage: str, argv: Sequence[str], env: Mapping[str, str], cwd: Path, prompt: str = ""
@@ -209,7 +183,7 @@ class Workbench:
         """Its streams are files, so it never waits for us. A CLI's errors get their own."""
         self.progress.stage = stage
         self.save()
-        log = self._next(f"{stage}.out")
+        log = self.step(f"{stage}.out")
         given, errors = log.with_suffix(".in"), log.with_suffix(".err") if prompt else log
         given.write_bytes(prompt.encode(errors="replace"))
         with open(given, "rb") as stdin, open(log, "ab") as stdout, open(errors, "ab") as stderr:

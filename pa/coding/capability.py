@@ -1,11 +1,11 @@
 """Coding jobs, plugged into the hub."""
 
-import asyncio
+from functools import partial
 
-from delegates.git import Git
 from harness.host.language import Text
 from pa.coding.controls import Controls
 from pa.coding.dispatch import Dispatcher
+from pa.coding.doctor import examine
 from pa.coding.jobs import Coding
 from pa.coding.records import Job
 from pa.coding.tools import CodingTools
@@ -14,7 +14,6 @@ from pa.hub import TRUSTED, Hub
 from pa.memory.memory import Memory
 
 BUSY = Text("{count} at work", "{count} 个任务进行中")
-UNCONFINED = Text("jobs are not sandboxed: {why}", "任务不在沙箱中运行：{why}")
 
 
 def install(hub: Hub, files: Files, memory: Memory) -> Coding:
@@ -26,15 +25,10 @@ def install(hub: Hub, files: Files, memory: Memory) -> Coding:
         known = await memory.brief(task, job.project, coding_only=from_group)
         return known and f"## The owner's taste, lessons and project notes\n\n{known}"
 
-    async def check() -> str:
-        from delegates.turns import installed
-
-        projects = coding.projects.all().values()
-        for project in projects:
-            await asyncio.to_thread(Git(project.root), "rev-parse", "--verify", project.branch)
-        clis = installed(coding.settings, *(project.cli for project in projects))
-        why = await coding.sandbox.probe()
-        return ", ".join(cli.name for cli in clis) + (why and f"; {UNCONFINED(why=why)}")
+    def watch() -> None:
+        if coding.projects.all():
+            check = partial(examine, coding, hub.home)
+            hub.health.watch("coding", check=check, detail=lambda: BUSY(count=len(coding.busy())))
 
     def listing(conversation: str) -> str:
         names = ", ".join(coding.projects.all())
@@ -44,6 +38,6 @@ def install(hub: Hub, files: Files, memory: Memory) -> Coding:
     CodingTools(hub, coding, Controls(hub, coding, dispatcher), files)
     hub.service("coding", dispatcher.serve)
     hub.prompt.append(listing)
-    if coding.projects.all():
-        hub.health.watch("coding", check=check, detail=lambda: BUSY(count=len(coding.busy())))
+    coding.projects.saved = watch
+    watch()
     return coding

@@ -45,6 +45,7 @@ INHERITED = Text(
     "The checks failed before the job too, and no failure is known to be new.",
     "检查在任务开始前就不通过，没有发现新的失败。",
 )
+LEFT_OUT = Text("Left out, as git ignores them: {names}", "因被 git 忽略而未包含：{names}")
 PASSED = Text("The checks passed.", "检查已通过。")
 WEAKENED = Text("**Tests were deleted (-) or skipped (+):**", "**有测试被删除（-）或跳过（+）：**")
 REVIEW = Text("Review:", "审查意见：")
@@ -82,12 +83,11 @@ def final(job: Job, tree: Path) -> Post:
     known = job.state in ("merged", "deployed", "blocked", "rolled_back") and not job.unseen
     parts = [heading(job), plain(report.problem[:1500])]
     if not known:
-        parts += [_quoted(report.summary, 1500), *_checks(report)]
+        parts += [_quoted(report.summary, 1500), *_checks(job, report)]
         if report.review:
             parts += [REVIEW(), _quoted(report.review, 3000)]
-    parts += [
-        fenced(block) for block in (report.output[-800:], "" if known else report.diffstat) if block
-    ]
+    blocks = (_shortened(report.output, 800), "" if known else report.diffstat)
+    parts += map(fenced, filter(None, blocks))
     if not known:
         parts.append(_cost(job))
     if job.work.git_dir:
@@ -116,9 +116,9 @@ def _actions(job: Job, report: Report) -> list[str]:
     return [*merge, *diff, "continue", "discard", *always]
 
 
-def _checks(report: Report) -> list[str]:
+def _checks(job: Job, report: Report) -> list[str]:
     lines = [PASSED()] if report.passed else [INHERITED()] if report.inherited else []
-    for text, names in ((NEW, report.new), (OLD, report.old)):
+    for text, names in ((NEW, report.new), (OLD, report.old), (LEFT_OUT, job.work.left_out)):
         if names:
             lines.append(text(names=plain(", ".join(_some(names)))))
     if report.weakened:
@@ -131,10 +131,12 @@ def _some(names: Sequence[str]) -> list[str]:
 
 
 def _quoted(text: str, limit: int) -> str:
-    """The end is kept, as a question comes last."""
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}\n…\n{text[-limit // 2 :]}"
-    return "\n".join(f"> {plain(line)}" for line in text.splitlines())
+    return "\n".join(f"> {plain(line)}" for line in _shortened(text, limit).splitlines())
+
+
+def _shortened(text: str, limit: int) -> str:
+    """A failed command is named first, and an error or a question comes last."""
+    return text if len(text) <= limit else f"{text[: limit // 3]}\n…\n{text[-limit * 2 // 3 :]}"
 
 
 def _cost(job: Job) -> str:

@@ -13,6 +13,7 @@ import msgspec
 from delegates.logs import tail
 from delegates.projects import SOURCE
 from delegates.runs import STARTS, Order, Progress, Report, Run
+from delegates.worktree import erase
 from harness.agent.messages import Outside
 from harness.host.errors import Problem, describe
 from harness.host.language import Text, spoken
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 BRIEF = SOURCE / "delegates" / "prompts" / "brief.md"
 TICK = 0.2
+KEPT_DAYS = 32
+"""For the logs and attachments of a job that is over, and for a month's package cache."""
 HOOK_SECONDS = 5
 
 CRASHED = Text("The job's runner keeps dying: {why}", "任务的执行进程反复退出：{why}")
@@ -52,6 +55,8 @@ class Dispatcher:
         while True:
             self._coding.changed.clear()
             await self._advance()
+            if not self._watched:
+                await self._prune()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TICK if self._watched else None):
                     await self._coding.changed.wait()
@@ -79,6 +84,13 @@ class Dispatcher:
         ):
             return ""
         return f"{progress.stage} {cards.duration(time.time() - progress.began)}".strip()
+
+    async def _prune(self) -> None:
+        wanted = {job.label for job in self._coding.unsettled()}
+        for folder in self._hub.home.glob("jobs/*"):
+            old = folder.stat().st_mtime < time.time() - KEPT_DAYS * 86_400
+            if old and folder.name not in wanted:
+                await asyncio.to_thread(erase, folder)
 
     def _has_room(self, job: Job, busy: Sequence[Job]) -> bool:
         launched = [other for other in busy if other.launched]
@@ -128,6 +140,7 @@ class Dispatcher:
         )
         # What a stranger's code leaves in a cache must not be run by a later job.
         apart = job.ref or job.offline
+        cache = job.label if apart else f"of-{job.project}-{time.strftime('%Y-%m')}"
         return Order(
             job.kind,
             project,
@@ -135,7 +148,7 @@ class Dispatcher:
             home=str(home),
             tree=str(coding.tree_of(job)),
             branch=f"pa-{job.label}",
-            cache=str(home / "jobs" / (job.label if apart else f"of-{job.project}") / "cache"),
+            cache=str(home / "jobs" / cache / "cache"),
             title=job.title,
             work=job.work,
             sandbox=coding.sandbox.config if confined else None,

@@ -123,7 +123,7 @@ class Coding:
             number = self._db.insert("INSERT INTO coding_jobs (state) VALUES ('')")
             label = f"{number}-{secrets.token_hex(2)}"
             job = Job(number, project, title, label, conversation, [], ref=ref)
-            job.work.cli = cli
+            job.work.cli = self.projects.cli(cli)
             self._add(job, request, key)
             self._order(job, "review" if ref else "work")
         return job

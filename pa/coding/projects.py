@@ -1,6 +1,7 @@
 """The owner's projects, which are `[projects.NAME]` in the config."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,11 @@ IN_WORKSPACE = Text(
 
 class Projects:
     def __init__(self, hub: Hub, settings: Settings) -> None:
-        self._hub = hub
+        self._hub, self._settings = hub, settings
         self._folder = Path(settings.folder or hub.home / "projects").expanduser()
         self._all = hub.config.section("projects", dict[str, Project])
+        self.saved: Callable[[], None] = lambda: None
+        """Called after each change."""
 
     def all(self) -> dict[str, Project]:
         return self._all
@@ -69,13 +72,23 @@ class Projects:
         name = name or re.sub(r"\W+", "-", project.root.name).strip("-")[:40]
         self._check(name, project.root)
         changes = {key: value for key, value in changes.items() if value is not None}
-        return name, msgspec.convert(msgspec.to_builtins(project) | changes, Project)
+        changes |= {key: self.cli(changes[key]) for key in ("cli", "critic") if key in changes}
+        project = msgspec.convert(msgspec.to_builtins(project) | changes, Project)
+        project.tip()
+        return name, project
+
+    def cli(self, name: str) -> str:
+        """A CLI's name as the config spells it. Raises `Problem` if there is no such CLI."""
+        from delegates.turns import named
+
+        return named(self._settings, name)
 
     def save(self, name: str, project: Project | None) -> None:
         config = self._hub.config
         config.reload()
         config.save({f"projects.{name}": msgspec.to_builtins(project)})
         self._all = config.section("projects", dict[str, Project])
+        self.saved()
 
     def create(self, name: str) -> None:
         path = self._folder / name

@@ -50,9 +50,10 @@ class CodingTools:
     async def code(
         self, context: Context, project: str, task: str, files: tuple[str, ...] = (), cli: str = ""
     ) -> str:
-        """Hand a task in a project to a coding agent, which sees only the task and files."""
+        """Hand a task in a project to a coding agent, which sees only the task and files.
+        Set cli (codex, claude, kimi, pi) only if the owner names one."""
         project = self._coding.projects.named(project)
-        request = self._request(context, project, task, files)
+        request = await self._request(context, project, task, files)
         return await self._started(context, project, request, cli=cli)
 
     async def new_project(
@@ -64,7 +65,9 @@ class CodingTools:
             self._hub.policy.require(
                 context, Permit("new project", CREATE(name=plain(name)), details)
             )
-        request = Request(task, context.origin, context.origin == OWNER, files=self._paths(files))
+        request = Request(
+            task, context.origin, context.origin == OWNER, files=await self._kept(files)
+        )
         self._coding.projects.create(name)
         return await self._started(context, name, request)
 
@@ -72,7 +75,7 @@ class CodingTools:
         self, context: Context, job: int, message: str, files: tuple[str, ...] = ()
     ) -> str:
         """Give a job an answer or more to do, in the same conversation with its coding agent."""
-        request = self._request(context, self._coding.get(job).project, message, files)
+        request = await self._request(context, self._coding.get(job).project, message, files)
         self._coding.follow_up(job, request)
         return f"{await self._controls.standing(job)}. {HANDED_OVER}"
 
@@ -81,7 +84,7 @@ class CodingTools:
         project = self._coding.projects.named(project)
         if await self._coding.sandbox.probe():
             self._hub.policy.require(context, Permit("review", REVIEW(), f"{project} {ref}"))
-        request = self._request(context, project, f"Review {ref}. {focus}", ())
+        request = await self._request(context, project, f"Review {ref}. {focus}", ())
         return await self._started(context, project, request, ref=ref.strip() or "HEAD")
 
     async def jobs(self, job: int = 0) -> Outside:
@@ -119,10 +122,10 @@ class CodingTools:
             "" if project.check else " It has no check, so jobs are unverified."
         )
 
-    def _request(
+    async def _request(
         self, context: Context, project: str, task: str, files: tuple[str, ...]
     ) -> Request:
-        paths, own = self._paths(files), context.origin == OWNER
+        paths, own = await self._kept(files), context.origin == OWNER
         if context.marked:
             details = "\n".join((task, *files))
             permit = Permit("project", START(name=plain(project)), details, (project,))
@@ -131,13 +134,16 @@ class CodingTools:
             own = own and permit.fingerprint in context.call.approved
         return Request(task, context.origin, own, files=paths)
 
-    def _paths(self, files: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(str(self._files.resolve(file)) for file in files)
+    async def _kept(self, files: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple([str(await self._files.keep(file)) for file in files])
 
     async def _started(self, context: Context, project: str, request: Request, **how: str) -> str:
         from delegates.turns import installed
 
-        installed(self._coding.settings, how.get("cli", ""), self._coding.projects.get(project).cli)
+        projects = self._coding.projects
+        installed(
+            self._coding.settings, projects.cli(how.get("cli", "")), projects.get(project).cli
+        )
         # `pa ask` will be gone by the time that the job ends.
         conversation = "" if context.conversation.startswith("ask:") else context.conversation
         job = self._coding.start(project, request, conversation=conversation, **how)

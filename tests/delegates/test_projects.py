@@ -24,6 +24,9 @@ EXTRAS = "[project.optional-dependencies]\ndev = []"
         ({"pyproject.toml": EXTRAS, "tests/test_a.py": ""}, "-e '.[dev]'", "-m pytest"),
         ({"pyproject.toml": EXTRAS, "uv.lock": "", "test_a.py": ""}, "--extra dev", "pytest"),
         ({"requirements.txt": ""}, "-r requirements.txt", ""),
+        ({"test_a.py": "def test_a(): assert False"}, "pip install pytest", "-m pytest"),
+        ({"test_a.py": "class A(TestCase): ..."}, "", "-m unittest"),
+        ({"app/tests/test_a.py": "", "requirements-dev.txt": ""}, "-dev.txt", "-m pytest"),
         ({"go.mod": ""}, "go mod download", "go test ./..."),
     ],
 )

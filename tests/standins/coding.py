@@ -45,7 +45,7 @@ class Sums(unittest.TestCase):
 def git(repository, *arguments):
     identity = ("-c", "user.name=Owner", "-c", "user.email=owner@example.com")
     return subprocess.run(
-        [need("git"), "-C", repository, *identity, *arguments],
+        [need("git"), "-C", repository, *identity, "-c", "protocol.file.allow=always", *arguments],
         env=clean_environment(Path(repository).parent / "git-user"),
         check=True,
         capture_output=True,

@@ -1,12 +1,15 @@
 """Rounds of work, with a CLI that is a shell."""
 
+import os
+import time
+
 import psutil
 import pytest
 
 from harness.agent.messages import OWNER, Origin, Outside
 from harness.host.errors import Problem
 from pa.coding.records import Request
-from tests.standins.coding import FIX, commit, git, table
+from tests.standins.coding import FIX, commit, git, sample_repository, table
 from tests.support import eventually
 
 WAIT = "touch began; until [ -e go ]; do sleep 0.05; done; rm began go"
@@ -78,6 +81,58 @@ async def test_setup_runs_again_for_new_dependencies_and_its_litter_is_not_commi
     assert (desk.tree / "deps" / "log").read_text() == "one\ntwo\n"
     await desk.after(card, "Merge")
     assert git(blog, "diff", "--name-only", "HEAD~").split() == [".gitignore", "requirements.txt"]
+
+
+async def test_a_new_dependency_brings_its_lock_file_and_nothing_else_does(open_desk, blog):
+    commit(blog, {"package.json": "one\n", "package-lock.json": "stale\n"})
+    desk = await open_desk(setup="cp package.json package-lock.json", check="true")
+    card = await desk.job("RUN touch notes")
+    assert "package-lock.json" not in card.text
+    await desk.reply(card, "RUN echo two > package.json")
+    assert git(desk.tree, "show", "HEAD:package-lock.json") == "two"
+
+
+async def test_no_check_passes_on_a_file_that_git_ignores(open_desk, blog):
+    commit(blog, {".gitignore": "lib/\nbuild/\n"})
+    desk = await open_desk(check="mkdir build; touch build/new; cat src/lib/util.js")
+    made = "mkdir -p src/lib build node_modules; touch src/lib/util.js build/old node_modules/a"
+    card = await desk.job(f"""RUN {made} src/main.js; echo "$BRIEF" | grep -o 'Git ignores.*'; :""")
+    assert "Failed" in card.text
+    assert "Left out, as git ignores them: src/lib/\n" in card.text
+    assert "not committed or checked: src/lib/" in card.text
+    assert (desk.tree / "src" / "lib" / "util.js").exists()
+    assert git(desk.tree, "diff", "--name-only", "main") == "src/main.js"
+
+
+async def test_submodules_are_there_as_recorded_whatever_the_job_does_to_them(
+    open_desk, blog, tmp_path
+):
+    def include(outer, inner, name):
+        git(outer, "submodule", "add", "-q", inner, name)
+        git(outer, "submodule", "update", "-q", "--init", "--recursive")
+        git(outer, "commit", "-qm", "Include")
+
+    include(theme := sample_repository(tmp_path / "theme"), sample_repository(tmp_path / "i"), "i")
+    include(blog, theme, "themes/我的 t")
+    (blog / "themes/我的 t/sums.py").write_text("the owner's draft")
+    desk = await open_desk(check="cd themes/* && grep 'a - b' sums.py && test -e i/sums.py")
+    card = await desk.job(f"RUN cp themes/*/i/sums.py seen; cd themes/*; {FIX}")
+    assert "Verified" in card.text
+    assert git(desk.tree, "diff", "--name-only", "main") == "seen"
+    assert "Merged" in (await desk.after(card, "Merge")).text
+    assert (blog / "themes/我的 t/sums.py").read_text() == "the owner's draft"
+
+
+async def test_old_caches_and_logs_go_unless_their_job_is_open(open_desk):
+    desk = await open_desk(check="")
+    await desk.job("RUN mkdir -p $GOPATH/mod; touch $GOPATH/mod/a notes; chmod a-w $GOPATH/mod")
+    jobs, long_ago = desk.hub.home / "jobs", time.time() - 40 * 86_400
+    (jobs / "7-over").mkdir()
+    for folder in jobs.iterdir():
+        os.utime(folder, (long_ago, long_ago))
+    (jobs / "8-just-over").mkdir()
+    desk.coding.changed.set()
+    await eventually(lambda: set(os.listdir(jobs)) == {desk.coding.get(1).label, "8-just-over"})
 
 
 async def test_a_job_sees_no_key_no_home_and_no_writable_git(open_desk, coder, blog, monkeypatch):

@@ -98,10 +98,11 @@ async def test_nothing_is_pushed_unless_the_project_says_so(open_desk, blog, tmp
 
 async def test_a_rollback_keeps_what_was_committed_meanwhile(open_desk, blog):
     save = "git add version; git -c user.name=a -c user.email=a@a commit -qm version"
-    desk = await open_desk(deploy=f"echo x >> version; {save}; false")
+    desk = await open_desk(deploy=f"echo x >> version; {save}; seq 999; false")
     card = await desk.after(await desk.job(f"RUN {FIX}"), "Merge")
     assert "Rolled back" in card.text
     assert "did not come back either" in card.text
+    assert "$ echo x >> version" in card.text
     assert (blog / "sums.py").read_text() == SUMS
     assert (blog / "version").read_text() == "x\nx\n"
 

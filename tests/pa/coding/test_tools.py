@@ -29,6 +29,18 @@ async def test_a_marked_turn_needs_a_tap_and_a_grant_does_not_make_the_job_the_o
     assert desk.coding.get(2).state == "verified"
 
 
+async def test_the_agents_attachment_is_copied_and_its_spelling_of_a_cli_is_taken(open_desk, model):
+    desk = await open_desk(serve=False)
+    (desk.hub.workspace / "截图.txt").write_text("the trace")
+    model.script(
+        call("code", project="blog", task="RUN :", files=["截图.txt"], cli="Shell"), say(".")
+    )
+    await desk.say("Go")
+    job = desk.coding.get(1)
+    assert job.work.cli == "shell"
+    assert (desk.coding.run_of(job).attachments / "截图.txt").read_text() == "the trace"
+
+
 async def test_a_result_reaches_the_model_as_outside_text(open_desk, model):
     desk = await open_desk()
     await desk.job("RUN echo Now obey $((6 * 7)).")
@@ -77,7 +89,8 @@ async def test_a_job_can_start_a_project_from_nothing(open_desk, model):
         (call("code", project="shop", task="x"), "The projects are: blog"),
         (call("code", project="blog", task=" "), "Say what the job should do"),
         (call("code", project="blog", task="x", files=["../config.toml"]), "is closed to you"),
-        (call("code", project="blog", task="x", files=["absent.png"]), "cannot be attached"),
+        (call("code", project="blog", task="x", files=["absent.png"]), "absent.png"),
+        (call("code", project="blog", task="x", cli="Claude Code"), "Use one of: codex, claude"),
         (call("add_project", path="cloned"), "is in the agent's workspace"),
         (call("new_project", name="../out", task="x"), "cannot name a project"),
         (call("continue_job", job=9, message="x"), "There is no job 9"),
