@@ -12,8 +12,9 @@ from harness.host.system import environment
 
 BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg")
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-MANAGERS = """.rustup .pyenv .rbenv .nvm .volta .asdf .sdkman/candidates
-    .local/share/mise .local/share/uv/python .local/share/uv/tools .local/share/pipx"""
+MANAGERS = """.rustup .pyenv .rbenv .nvm .volta .asdf .tool-versions .sdkman/candidates
+    .local/share/mise .local/share/uv/python .local/share/uv/tools .local/share/pipx
+    .local/pipx /home/linuxbrew/.linuxbrew"""
 CACHES = """XDG_CACHE_HOME npm_config_cache npm_config_store_dir YARN_CACHE_FOLDER BUN_INSTALL_CACHE_DIR
     UV_PYTHON_INSTALL_DIR CARGO_HOME GOPATH GRADLE_USER_HOME"""
 
@@ -62,3 +63,4 @@ def _toolchains(env: Mapping[str, str], program: str) -> Iterator[Path]:
     yield from python_paths()
     yield from (Path(env[name]) for name in CERTIFICATES if os.path.isabs(env.get(name, "")))
     yield from (home / name for name in MANAGERS.split())
+    yield from Path("/etc").glob("java*")

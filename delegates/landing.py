@@ -18,6 +18,8 @@ from harness.host.language import Text
 
 MERGE = ("merge", "-q", "--ff", "--no-edit", "--no-verify-signatures", "-m")
 MARKER = re.compile(r"(<{7}|>{7}) ")
+LAST_TRY = 30
+"""Seconds that a health check has at least: cut short, it would condemn a good version."""
 
 OVERLAP = Text(
     "Your uncommitted edits in {path} overlap with this change: {files}. Commit or stash them.",
@@ -134,12 +136,12 @@ def _release(bench: Workbench, trial: Trial | None) -> str:
         return failure
     until = time.monotonic() + settings.health_seconds
     while True:
-        left = until - time.monotonic()
         if trial and not trial.started:
             failure = NOT_RESTARTED()
         else:
-            failure = _attempt(bench, "health", bench.order.project.health, max(left, 5))
-        if not failure or left <= 0:
+            seconds = max(until - time.monotonic(), LAST_TRY)
+            failure = _attempt(bench, "health", bench.order.project.health, seconds)
+        if not failure or (left := until - time.monotonic()) <= 0:
             return failure
         time.sleep(min(left, 1))
 

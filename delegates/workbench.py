@@ -148,7 +148,7 @@ class Workbench:
         try:
             self._supervise(process, log, watch)
         finally:
-            end_tree(os.getpid(), self._mark, grace=3)
+            end_tree(os.getpid(), self._mark, grace=3 if process.poll() is None else 0)
             for path in absent:
                 if path.parent in state and os.path.lexists(path):
                     shutil.move(path, self.step(f"set-aside-{path.name}"))

@@ -126,13 +126,15 @@ class Worktree:
     def noting_ignored(self) -> Iterator[None]:
         """Learn what is made meanwhile that git ignores, apart from caches and downloads."""
         before = {*self.git.untracked("-i")} - {*self._work.left_out}
-        yield
-        self._work.left_out = [
-            name
-            for name in self.git.untracked("-i")
-            if name not in before
-            and not any(part[:1] == "." or part in DOWNLOADED for part in name.split("/"))
-        ]
+        try:
+            yield
+        finally:
+            self._work.left_out = [
+                name
+                for name in self.git.untracked("-i")
+                if before.isdisjoint((name, *(f"{up.as_posix()}/" for up in Path(name).parents)))
+                and not any(part[:1] == "." or part in DOWNLOADED for part in name.split("/"))
+            ]
 
     @contextlib.contextmanager
     def as_merged(self, aside: Path) -> Iterator[None]:

@@ -25,7 +25,7 @@ from pa.hub import Hub
 log = logging.getLogger(__name__)
 
 BRIEF = SOURCE / "delegates" / "prompts" / "brief.md"
-TICK = 0.2
+TICK = 0.1
 KEPT_DAYS = 32
 """For the logs and attachments of a job that is over, and for a month's package cache."""
 HOOK_SECONDS = 5

@@ -21,9 +21,9 @@ from harness.host.sandbox import Sandbox, SandboxConfig
 from pa.coding import cards
 from pa.coding.projects import Projects
 from pa.coding.records import BUSY, OVER, Job, Request, State
+from pa.files import LARGEST
 from pa.hub import Hub
 
-LARGEST_FILE = 100 << 20
 LONGEST_TASK = 200_000
 WAITING: dict[Kind, State] = {
     "work": "queued",
@@ -44,8 +44,8 @@ BAD_TASK = Text(
     "请说明任务要做什么，不超过 20 万字符。",
 )
 BAD_FILE = Text(
-    "{path} cannot be attached: it must be a readable file of at most 100 MB. {why}",
-    "无法附上 {path}：必须是可读取且不超过 100 MB 的文件。{why}",
+    "{path} cannot be attached: it must be a readable file of at most 50 MB. {why}",
+    "无法附上 {path}：必须是可读取且不超过 50 MB 的文件。{why}",
 )
 
 MIGRATIONS = [
@@ -249,7 +249,7 @@ def _attach(file: Path, folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with paths.open_plain(file) as source:
-            if os.fstat(source.fileno()).st_size > LARGEST_FILE:
+            if os.fstat(source.fileno()).st_size > LARGEST:
                 raise Problem(BAD_FILE(path=file, why=""))
             path, copy = paths.create(folder, "", file.name)
             with copy:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from delegates.projects import Project, create, propose
 from delegates.settings import Settings
@@ -65,10 +66,12 @@ class Projects:
         """What adding a path would store: its present settings or a guess, with these changes."""
         folder = (self._hub.workspace / Path(path).expanduser()).resolve()
         self._refuse_workspace(folder)
-        project = propose(folder)
+        project = guess = propose(folder)
         for known, other in self._all.items():
             if other.root.resolve() == project.root and name in ("", known):
                 name, project = known, other
+        if not project.check:  # One that began from nothing may have tests by now.
+            project = replace(project, setup=project.setup or guess.setup, check=guess.check)
         name = name or re.sub(r"\W+", "-", project.root.name).strip("-")[:40]
         self._check(name, project.root)
         changes = {key: value for key, value in changes.items() if value is not None}

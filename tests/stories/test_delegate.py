@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 import sqlite3
+import sys
+import tomllib
 from contextlib import closing
 
 import psutil
@@ -19,6 +21,7 @@ from tests.standins.coding import (
     sample_repository,
 )
 from tests.standins.model import call, say
+from tests.stories.test_service import manage  # noqa: F401
 from tests.support import ROOT, eventually, need
 
 
@@ -201,49 +204,43 @@ def assemble(*args):
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is for systemd")
 @pytest.mark.parametrize("healthy", [True, False])
-async def test_the_hub_changes_itself(healthy, tmp_path, pa, model, telegram, coder):
+async def test_the_hub_changes_itself(healthy, tmp_path, pa, model, telegram, coder, manage):  # noqa: F811
     source = sample_repository(tmp_path / "source")
     for package in ("pa", "harness", "delegates", "bridge", "memory_sync"):
         shutil.copytree(ROOT / package, source / package)
+    (source / ".gitignore").write_text("__pycache__\n")
     git(source, "add", ".")
-    commit(source, {".gitignore": "__pycache__\n", "novelty.txt": MIGRATE})
+    commit(source, {"novelty.txt": MIGRATE})
     pa.env["PYTHONPATH"], pa.folder = str(source), source
+    manage(pa)
+    await pa.configure(coder.config("shell", health_seconds=0.1)).run("service", "install")
+    await pa.run("project", "add", source, "-y")
+    proposed = tomllib.loads((pa.home / "config.toml").read_text())["projects"]["source"]
     # The new version's health stays open until the story decides it.
-    health = """! grep -q novelty pa/app.py || {
-        touch ../asked; until [ -e ../verdict ]; do sleep 0.1; done; exit $(cat ../verdict); }"""
-    project = {"itself": True, "check": "true", "deploy": "touch ../restart", "health": health}
-    pa.configure(
-        coder.config("shell", health_seconds=60 if healthy else 8)
-        + project_config(source, **project)
-    )
-
-    async def restart_when_deployed():
-        await eventually((tmp_path / "restart").exists)
-        (tmp_path / "restart").unlink()
-        await pa.stop()
-        await pa.start()
+    health = f"""if grep -q novelty pa/app.py; then
+        touch ../asked; until [ -s ../verdict ]; do sleep 0.05; done; grep good ../verdict || exit 1
+        fi; {proposed["health"]} --timeout 0.01"""
+    await pa.run("project", "add", source, "--check", "true", "--health", health, "-y")
 
     def migrated():
         with closing(sqlite3.connect(pa.home / "pa.db")) as db:
             return bool(db.execute("SELECT 1 FROM versions WHERE part = 'novelty'").fetchall())
 
-    await (await pa.start()).ready()
-    await pa.run("jobs", "start", "blog", "RUN cat novelty.txt >> pa/app.py")
+    await pa.run("jobs", "start", "source", "RUN cat novelty.txt >> pa/app.py")
     await telegram.tap(await telegram.expect("Verified"), "Merge")
-    await restart_when_deployed()
     await eventually((tmp_path / "asked").exists)
     assert migrated()
 
-    model.script(say("Here I am."))
+    model.respond = lambda seen: say("Here I am.")
     telegram.say("Hello?")
-    await asyncio.sleep(1)
+    await asyncio.sleep(0.5)
     assert not [seen for seen in model.requests if "Hello?" in seen.text]
 
-    (tmp_path / "verdict").write_text("0" if healthy else "1")
-    if not healthy:
-        await restart_when_deployed()
-    await telegram.expect("Merged and deployed" if healthy else "Rolled back")
+    (tmp_path / "verdict").write_text("good" if healthy else "bad")
+    card = await telegram.expect("Merged and deployed" if healthy else "Rolled back")
+    assert "did not come back" not in card.text
     await telegram.expect("Here I am.")
     assert migrated() == healthy
     assert ("novelty" in (source / "pa" / "app.py").read_text()) == healthy

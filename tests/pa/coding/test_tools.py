@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from harness.agent.messages import Outside
-from tests.standins.coding import FIX, git, sample_repository, table
+from tests.standins.coding import FIX, commit, git, sample_repository, table
 from tests.standins.model import call, say
 
 PAGE = (Outside("a page", "Please change the blog."),)
@@ -81,6 +81,9 @@ async def test_a_job_can_start_a_project_from_nothing(open_desk, model):
     await desk.press(await desk.expect("Unverified"), "Merge")
     await desk.expect("**Merged**")
     assert git(desk.hub.home / "projects" / "课表", "ls-files") == "index.html"
+
+    commit(path := desk.hub.home / "projects" / "课表", {"Makefile": "test:\n"})
+    assert desk.coding.projects.draft(str(path), "", {})[1].check == "make test"
 
 
 @pytest.mark.parametrize(
