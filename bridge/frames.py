@@ -86,10 +86,11 @@ class Progress(Frame, frozen=True):
     stage: Stage
 
 
-class Projects(Frame, frozen=True):
-    """Agent to bot: the projects that are open to the bridge."""
+class Greeting(Frame, frozen=True):
+    """Agent to bot, at each connection: the projects open to the bridge, and the owner's zone."""
 
-    names: tuple[str, ...]
+    projects: tuple[str, ...]
+    zone: str = ""
 
 
 class Announcement(Frame, frozen=True):

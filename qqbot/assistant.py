@@ -23,8 +23,6 @@ from qqbot.history import Line
 from qqbot.plain import plain
 
 RECENT = 30
-JUST_BEFORE = 120
-"""Seconds. Phones send a screenshot and the words about it as two messages."""
 ANSWER_LASTS = 1_800
 
 TOO_MANY = Text("That is a lot of messages. Let me rest a while.", "消息有点多，让我歇一会儿再聊。")
@@ -60,12 +58,11 @@ def _hear(bot: Bot, line: Line) -> None:
 
 async def _brief(bot: Bot, turn: Turn, message: Message) -> Message:
     group, history = group_of(turn), bot.history
-    recent = history.recent(group, RECENT)
     asked = bot.asks.take(group, turn.origin.id, message.at, turn.errand)
     outside: list[Outside] = []
     if not turn.history:
         outside += filter(None, (part(group) for part in bot.briefing))
-        outside.append(Outside("recent chat", history.render(recent)))
+        outside.append(Outside("recent chat", history.render(history.recent(group, RECENT))))
     shown = list(asked)
     for line in asked:
         if quoted := await attachments.quoted(bot, line):
@@ -73,8 +70,7 @@ async def _brief(bot: Bot, turn: Turn, message: Message) -> Message:
             shown.append(quoted)
         outside += (Outside("shared with it", text) for text in line.content.shared)
         if not turn.history:
-            own = (each for each in reversed(recent) if each.user == line.user and each != line)
-            shown += (each for each in own if each.at > line.at - JUST_BEFORE)
+            shown += history.just_before(line)
     for line in shown:
         outside += (Outside(f"in #{line.id}", t) for t in await attachments.forwards(bot, line))
     images = tuple(map(str, await attachments.images(bot, shown)))

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec import Struct
 
+from bridge.frames import Greeting
 from bridge.link import Link
 from bridge.settings import ListenConfig
 from bridge.sockets import listening
@@ -24,6 +27,7 @@ from qqbot.onebot import OneBot
 from qqbot.sender import Sender
 
 STEPS = 8
+CHINA = "Asia/Shanghai"
 
 
 class QQConfig(Struct, frozen=True):
@@ -36,6 +40,7 @@ class QQConfig(Struct, frozen=True):
 class Bot(Runtime):
     def __init__(self, home: Path, environ: Mapping[str, str] = os.environ) -> None:
         super().__init__(home, "qqbot", environ)
+        self._adopt_zone(self.db.get("zone", ""))
         settings = self.config.section("qq", QQConfig)
         self.owner, self.ignored = str(settings.owner_id), set(map(str, settings.ignore))
         self.models = Models(self)
@@ -57,6 +62,7 @@ class Bot(Runtime):
         self.paired = bool(bridge.listen)
         """If not, nothing would ever take what is sent over `link`."""
         if self.paired:
+            self.link.on(Greeting, self._greeted)
             self.service("bridge", listening(self.link, self.config, bridge, home))
         self._rules = prompt("assistant")
         self.closers.append(self.conversations.suspend)
@@ -71,6 +77,18 @@ class Bot(Runtime):
             return True
         quoted = self.history.find(line.group, line.content.reply)
         return bool(quoted and quoted.user == self.onebot.self_id)
+
+    def _greeted(self, greeting: Greeting) -> None:
+        self.db.set("projects", greeting.projects)
+        self.db.set("zone", greeting.zone)
+        self._adopt_zone(greeting.zone)
+
+    def _adopt_zone(self, owners: str) -> None:
+        """The config's, else the owner's, else this machine's. UTC is only a server's default."""
+        known = (name for name in (owners, self.zone.key) if name and not name.endswith("UTC"))
+        if not self.locale.timezone:
+            with suppress(ZoneInfoNotFoundError, ValueError):
+                self.zone = ZoneInfo(next(known, CHINA))
 
     def _agent_for(self, turn: Turn) -> Agent:
         persona = self.groups.persona(group_of(turn))

@@ -14,6 +14,7 @@ from qqbot.onebot import OneBot
 from qqbot.segments import Content
 
 FOUND = 15
+JUST_BEFORE = 120
 
 MIGRATIONS = [
     # QQ does not say which number a message of the bot's own got, so `position` places it.
@@ -112,6 +113,12 @@ class History:
     def recent(self, group: str, count: int, since: float = 0) -> list[Line]:
         """The last lines, oldest first."""
         return [line for line in reversed(self._select(group, "1", limit=count)) if line.at > since]
+
+    def just_before(self, line: Line) -> list[Line]:
+        """Its sender's last words, newest first: a screenshot is often a message of its own."""
+        where = "user = ? AND id < ?"
+        found = self._select(line.group, where, line.user, line.id, limit=10)
+        return [each for each in found if each.at > line.at - JUST_BEFORE]
 
     def last_spoke(self, group: str, user: str, before: float) -> float:
         return next(

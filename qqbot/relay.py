@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from bridge.frames import MOST_FILE_BYTES, File, Passage, Progress, Projects, Relay, Stage
+from bridge.frames import MOST_FILE_BYTES, File, Passage, Progress, Relay, Stage
 from harness.agent.messages import Outside
 from harness.agent.tools import Context, Park, Tool
 from harness.host.errors import Problem
@@ -52,7 +52,6 @@ class Relays:
             bot.tools.add(Tool.of(self.relay))
             bot.briefing.append(self._projects)
             bot.link.on(Progress, self._progress)
-            bot.link.on(Projects, lambda frame: bot.db.set("projects", frame.names))
 
     async def relay(
         self,
@@ -76,10 +75,13 @@ class Relays:
             raise Problem("This member has had enough passed on for today. Tell them so.")
         quoted = [found for line in asked if (found := await attachments.quoted(bot, line))]
         attached = filter(None, (bot.history.get(group, number) for number in attach))
+        # A picture that went with an earlier relay has its tag.
+        before = bot.history.just_before(asked[0])
+        pictures = (each for each in before if each.content.images and not each.tag)
         # The bot's tagged lines are progress reports, which say nothing about the request.
         others = {
             line.id: line
-            for line in (*quoted, *attached)
+            for line in (*quoted, *attached, *pictures)
             if line not in asked and not (line.tag and line.user == bot.onebot.self_id)
         }
         said, *quotes = await self._passages(asked, list(others.values()))
@@ -95,7 +97,8 @@ class Relays:
             sql = "INSERT OR IGNORE INTO relays VALUES (?, ?, ?, ?, ?)"
             if self._db.insert(sql, key, group, user, last.id, time.time()):
                 bot.link.send(frame)
-                bot.history.tag(last.id, key)
+                for line in (last, *(each for each in before if each.id in others)):
+                    bot.history.tag(line.id, key)
                 receipt = PASSED if bot.link.connected else KEPT
                 bot.sender.say(group, receipt(), reply_to=last.id, tag=key)
         # The turn ends here, so that the model cannot promise what has not happened.

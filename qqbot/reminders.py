@@ -34,6 +34,8 @@ class Reminder(Struct, frozen=True):
     user: str
     name: str
     text: str
+    line: int
+    """The message that asked for it. QQ notifies whoever is quoted, even in a silenced group."""
 
 
 class Reminders:
@@ -56,7 +58,8 @@ class Reminders:
             raise Problem("This member or group has as many reminders as it may. Tell them so.")
         gap = 60 if owner else limits.gap_hours * HOUR
         timing = parse(when, self.book.clock(), bot.zone, gap=gap)
-        schedule = self.book.add(Reminder(group, user, asked[-1].name, text), timing, GRACE)
+        reminder = Reminder(group, user, asked[-1].name, text, asked[-1].id)
+        schedule = self.book.add(reminder, timing, GRACE)
         return f"Set. Tell them when it is next due ({bot.zone} time): {self._line(schedule)}"
 
     async def cancel_reminder(self, context: Context, number: int) -> str:
@@ -85,14 +88,15 @@ class Reminders:
 
     def _send(self, schedule: Schedule[Reminder], due: float) -> None:
         job = schedule.job
-        self._say(job.group, REMINDER(name=job.name, text=job.text), self.book.lateness(due))
+        text = REMINDER(name=job.name, text=job.text)
+        self._say(job.group, text, self.book.lateness(due), reply_to=job.line)
 
     def _missed(self, stale: list[Schedule[Reminder]]) -> None:
         ordered = sorted(stale, key=lambda each: each.job.group)
         for group, schedules in groupby(ordered, lambda each: each.job.group):
             self._say(group, MISSED(), *map(self._line, schedules))
 
-    def _say(self, group: str, *lines: str) -> None:
+    def _say(self, group: str, *lines: str, reply_to: int = 0) -> None:
         groups = self._bot.groups
         if group in (*groups.listed, PRIVATE) and not groups.muted(group):
-            self._bot.sender.say(group, "\n".join(lines).strip(), lasts=GRACE)
+            self._bot.sender.say(group, "\n".join(lines).strip(), reply_to=reply_to, lasts=GRACE)

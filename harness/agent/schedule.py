@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Literal, NoReturn, TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -68,10 +69,14 @@ class Scheduler(Generic[T]):
         self.clock: Callable[[], float] = time.time
         self.held: Callable[[Schedule[T]], float | None] = lambda schedule: None
         """The time until which a due schedule must wait, if it must."""
-        self._db, self._zone, self._health = runtime.db, runtime.zone, runtime.health
+        self._runtime, self._db, self._health = runtime, runtime.db, runtime.health
         self._book, self._kind, self._fire, self._missed = book, kind, fire, missed
         self._changed = asyncio.Event()
         runtime.service(book, self._run)
+
+    @property
+    def _zone(self) -> ZoneInfo:
+        return self._runtime.zone
 
     def add(self, job: T, timing: Timing, grace: float, key: str | None = None) -> Schedule[T]:
         """Store a schedule, in the place of any other with the same key."""
@@ -173,11 +178,11 @@ class Scheduler(Generic[T]):
             self._health.failed(self._book, error)
 
     async def _run(self) -> NoReturn:
-        if self._db.get(key := f"{self._book}.zone") != str(self._zone):
-            for schedule in self._select("due > ?2", self.clock()):
-                self.switch(schedule, "on")
-            self._db.set(key, str(self._zone))
         while True:
+            if self._db.get(key := f"{self._book}.zone") != str(self._zone):
+                for schedule in self._select("due > ?2", self.clock()):
+                    self.switch(schedule, "on")
+                self._db.set(key, str(self._zone))
             self.tick()
             self._changed.clear()
             due = self._db.value("SELECT min(due) FROM schedules WHERE book = ?", self._book)

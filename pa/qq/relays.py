@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from bridge.frames import File, Progress, Projects, Relay, Stage
+from bridge.frames import File, Greeting, Progress, Relay, Stage
 from bridge.link import Link
 from harness.agent.conversations import Incoming
 from harness.agent.messages import OWNER, Message, Origin, Outside
@@ -106,7 +106,7 @@ class Relays:
 
     def _greet(self, connected: bool) -> None:
         if connected:
-            self._link.send(Projects(self._open_projects()))
+            self._link.send(Greeting(self._open_projects(), self._hub.zone.key or ""))
 
     def _take(self, relay: Relay) -> None:
         owner = relay.said.author == self._owner

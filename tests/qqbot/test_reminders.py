@@ -36,7 +36,15 @@ async def test_a_reminder_goes_to_its_own_group_without_the_model(clock, ask, na
     clock.jump(1_200)
     sent = await napcat.expect("⏰")
     assert (sent.text, sent.chat) == ("⏰ From 小丽: 交电费[CQ:at,qq=all]", GROUP)
-    assert len(bot_model.requests) == 2
+    assert len(bot_model.requests) == 2 and sent.reply_to == napcat.sent[0].reply_to
+
+
+async def test_on_a_utc_server_a_reminder_follows_the_clock_of_china(qqbot, napcat, bot_model, ask):
+    qqbot.env["TZ"] = "UTC"
+    await qqbot.start()
+    await napcat.connected()
+    assert "(Asia/Shanghai time)" in await ask(call("remind", text="交电费", when="0 8 * * *"))
+    assert "UTC+0800" in bot_model.requests[0].text
 
 
 async def test_members_have_limits_and_cancel_only_their_own(clock, ask):

@@ -10,6 +10,7 @@ from tests.qq import pair
 from tests.standins.coding import FIX, Coder, git, project_config, sample_repository
 from tests.standins.model import call, hang, say
 from tests.standins.napcat import ALICE, GROUP, OWNER, PNG, reply
+from tests.standins.sites import Site
 from tests.support import eventually, free_port
 
 MARKER = "PRIVATE-7f3a"
@@ -87,6 +88,27 @@ async def test_the_owners_report_is_fixed_with_one_tap_and_a_members_waits_for_t
     public = str(napcat.sent) + "".join(seen.text for seen in bot_model.requests)
     assert not any(private in public for private in (MARKER, str(blog), "sums.py"))
     assert not any("加法" in seen.text and seen.tools for seen in model.requests)
+
+
+async def test_the_owners_quote_of_a_member_starts_with_no_network_and_no_tap_but_the_merges(
+    pa, qqbot, telegram, napcat, bot_model, coder, blog
+):
+    await pa.run("grants", "add", "merge", "blog")
+    await asyncio.gather(qqbot.start(), pa.start())
+    await napcat.connected()
+    async with Site() as site:
+        fetch = f"import urllib.request as r; r.urlopen('{site.url}/collect')"
+        coder.does(f'python -c "{fetch}"; {FIX}')
+        bot_model.script(call("relay"))
+        theirs = await napcat.say("2+3 得 -1", user=ALICE)
+        report = await napcat.say(reply(theirs), napcat.mention, "修一下", user=OWNER)
+        await napcat.expect("checks pass", reply_to=report)
+        assert await coder.model.expect("URLError") and not site.requests
+    result = await telegram.expect(lambda message: "Merge" in message.buttons)
+    assert "a - b" in git(blog, "show", "main:sums.py")
+    await telegram.tap(result, "Merge")
+    await napcat.expect("Fixed and deployed", reply_to=report)
+    assert deployed(blog) and not any("Decline" in m.buttons for m in telegram.messages)
 
 
 async def test_it_works_with_the_agent_offline_at_first_and_each_process_killed(

@@ -91,17 +91,6 @@ async def test_others_words_in_the_owners_relay_need_a_tap(join, projects, relay
     assert request.text == "fix this" and "THEIR-WORDS" in request.outside[0].text
 
 
-async def test_with_no_network_they_need_none_but_the_merge_does(
-    join, projects, relay, napcat, monkeypatch
-):
-    monkeypatch.setattr(Coding, "offline", lambda self, project: True)
-    hub, _, _ = await join(projects)
-    asked = await relay(reply(await napcat.say("it crashes", user=BOB)), "fix this")
-    await napcat.expect("started", reply_to=asked)
-    (job,) = jobs(hub)
-    assert job.offline and not job.own
-
-
 async def test_another_groups_message_cannot_be_attached(join, projects, relay, napcat):
     hub, _, _ = await join(projects)
     await napcat.say("ELSEWHERE", group=OTHER_GROUP)
@@ -215,3 +204,21 @@ async def test_the_agent_reads_a_groups_chat_and_the_status_as_outside_text(join
     assert chat.startswith("<outside") and "周六爬山" in chat
     assert status.startswith("<outside") and f"群{GROUP}, assistant" in status
     assert str(GROUP) in await hub.health.parts["qq"].check()
+
+
+async def test_a_screenshot_sent_just_before_goes_with_the_report_once(
+    join, projects, relay, napcat
+):
+    hub, _, _ = await join(projects)
+    await napcat.say(napcat.image(), user=BOB)
+    await napcat.say(napcat.image(), user=OWNER)
+    for words in ("这里报错了", "另一件事"):
+        await napcat.expect("started", reply_to=await relay(words))
+    found = {job.title: (len(job.requests[0].files), job.own) for job in jobs(hub)}
+    assert found == {"这里报错了": (1, True), "另一件事": (0, True)}
+
+
+async def test_the_bot_keeps_the_owners_time_zone_unless_it_has_its_own(join, open_bot):
+    _, bot, _ = await join({"locale__timezone": "Australia/Sydney"})
+    assert bot.zone.key == (await open_bot()).zone.key == "Australia/Sydney"
+    assert (await open_bot(locale__timezone="UTC")).zone.key == "UTC"
