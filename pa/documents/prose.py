@@ -4,11 +4,14 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from harness.host.errors import Problem
 
 MOST_PAGES, LONGEST = 2_000, 5_000_000
+TABLE_PAGES = 20
+"""Pages that are searched for tables, which takes several times as long as their text."""
 WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 BREAKS = {f"{WORD}tab": "\t", f"{WORD}br": "\n", f"{WORD}noBreakHyphen": "-"}
 # A text box is stored twice, and moved text also stays where it was.
@@ -33,6 +36,7 @@ def read_pdf(path: str) -> str:
         if len(pages) > MOST_PAGES:
             raise Problem(f"The PDF has over {MOST_PAGES} pages. Split it with pypdf in shell.")
         texts = [page.extract_text().strip() for page in pages]
+        lined = [index for index, page in enumerate(pages) if _has_lines(page)][:TABLE_PAGES]
     except FileNotDecryptedError:
         raise Problem("The PDF has a password. Ask for a copy without one.") from None
     except PyPdfError:
@@ -42,11 +46,23 @@ def read_pdf(path: str) -> str:
             "The PDF holds no text, so it is probably a scan. Save its pictures in shell "
             "(pypdf's page.images), and look at them with read_file."
         )
+    if lined:
+        from pa.documents.ruled import pages_with_tables
+
+        with suppress(Exception):  # What only the second library cannot read is still read.
+            ruled = pages_with_tables(path, lined)
+            texts = [ruled.get(index, text) for index, text in enumerate(texts)]
     text = "\n\n".join(
         f"[Page {number}]\n{text or '[No text: a picture or a scan.]'}"
         for number, text in enumerate(texts, 1)
     )
     return _limited(text.translate(LOOKALIKES))
+
+
+def _has_lines(page: Any) -> bool:
+    """Whether it draws enough rectangles and lines for a grid."""
+    contents = page.get_contents()
+    return contents is not None and len(re.findall(rb"\d (?:re|l)\s", contents.get_data())) > 5
 
 
 def read_docx(path: str) -> str:
