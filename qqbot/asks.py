@@ -6,12 +6,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from harness.host.runtime import Runtime
+from harness.host.timing import DAY
 from qqbot.history import History, Line
 
 Count = Annotated[int, Meta(ge=0)]
 
 WINDOW = 600
-DAY = 86_400
 
 MIGRATIONS = [
     """CREATE TABLE asks (

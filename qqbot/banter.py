@@ -13,7 +13,7 @@ from harness.agent.messages import SYSTEM, Message, Outside
 from harness.agent.model import ModelError, Request, ask
 from harness.agent.tools import Context, Tool
 from harness.host.errors import Problem
-from qqbot.asks import DAY
+from harness.host.timing import DAY
 from qqbot.bot import Bot
 from qqbot.groups import prompt
 from qqbot.history import Line

@@ -10,8 +10,8 @@ from harness.agent.messages import Outside
 from harness.agent.tools import Context, Park, Tool
 from harness.host.errors import Problem
 from harness.host.language import Text
+from harness.host.timing import DAY
 from qqbot import attachments
-from qqbot.asks import DAY
 from qqbot.bot import Bot, group_of
 from qqbot.history import Line
 from qqbot.reports import recent_errors

@@ -21,7 +21,7 @@ from bridge.frames import (
 )
 from harness.agent.messages import whole
 from harness.host.errors import Problem, describe
-from qqbot.asks import DAY
+from harness.host.timing import DAY
 from qqbot.bot import Bot
 from qqbot.recollection import digest
 

@@ -4,6 +4,7 @@ No model takes part. All that goes back is a `Stage`, which has no room for anyt
 """
 
 import hashlib
+import time
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from harness.agent.conversations import Incoming
 from harness.agent.messages import OWNER, Message, Origin, Outside
 from harness.host.errors import Problem
 from harness.host.language import Text
+from harness.host.timing import DAY
 from pa.chat import STALE_BUTTON, Button, Post
 from pa.coding.jobs import Coding
 from pa.coding.records import Job, Request
@@ -25,7 +27,7 @@ from pa.qq.tools import list_errors
 LONGEST = 10_000
 """Characters of a request that are kept. The card shows all of them."""
 MOST_CARDS = 20
-"""Members' requests that may wait at once."""
+"""Members' requests of the last day that may wait at once. Older cards may never be tapped."""
 AGENT, DECLINE = "agent", "no"
 DISCARDED = ("discarding", "discarded")
 IMAGES = (".png", ".jpg", ".gif", ".webp")
@@ -68,7 +70,7 @@ NOT_STARTED = Text("No job could be started: {why}", "未能开始任务：{why}
 
 MIGRATIONS = [
     """CREATE TABLE relays (
-        id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, ask BLOB NOT NULL,
+        id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, ask BLOB NOT NULL, at REAL NOT NULL,
         stage TEXT NOT NULL DEFAULT '', job INTEGER, outcome TEXT);
     CREATE INDEX relays_of_job ON relays (job)"""
 ]
@@ -110,12 +112,12 @@ class Relays:
 
     def _take(self, relay: Relay) -> None:
         owner = relay.said.author == self._owner
-        waiting = self._db.value("SELECT count(*) FROM relays WHERE stage = 'waiting'")
-        if not owner and waiting >= MOST_CARDS:
+        waiting = "SELECT count(*) FROM relays WHERE stage = 'waiting' AND at > ?"
+        if not owner and self._db.value(waiting, time.time() - DAY) >= MOST_CARDS:
             return self._link.send(Progress(relay.key, "declined"))
         ask = self._keep(relay)
-        sql = "INSERT OR IGNORE INTO relays (key, ask) VALUES (?, ?)"
-        if not (number := self._db.insert(sql, relay.key, msgspec.json.encode(ask))):
+        sql = "INSERT OR IGNORE INTO relays (key, ask, at) VALUES (?, ?, ?)"
+        if not (number := self._db.insert(sql, relay.key, msgspec.json.encode(ask), time.time())):
             return None
         why = ""
         if owner and len(ask.projects) == 1 and relay.project in ("", *ask.projects):

@@ -222,3 +222,14 @@ async def test_the_bot_keeps_the_owners_time_zone_unless_it_has_its_own(join, op
     _, bot, _ = await join({"locale__timezone": "Australia/Sydney"})
     assert bot.zone.key == (await open_bot()).zone.key == "Australia/Sydney"
     assert (await open_bot(locale__timezone="UTC")).zone.key == "UTC"
+
+
+async def test_cards_that_were_never_tapped_close_the_bridge_for_a_day_only(
+    join, relay, napcat, monkeypatch
+):
+    monkeypatch.setattr("pa.qq.relays.MOST_CARDS", 1)
+    hub, _, _ = await join()
+    await napcat.expect("approval", reply_to=await relay("one", user=ALICE))
+    await napcat.expect("not be taken up", reply_to=await relay("two", user=BOB))
+    hub.db.run("UPDATE relays SET at = at - 86400")
+    await napcat.expect("approval", reply_to=await relay("three", user=BOB))
