@@ -30,7 +30,7 @@ CAPABILITIES: dict[str, tuple[str, ...]] = {
     "pa.specialists": (),
     "pa.skills": ("pa.files",),
     "pa.mcp.capability": ("pa.memory.capability", "pa.vault"),
-    "pa.schedules.capability": ("pa.shell",),
+    "pa.schedules.capability": ("pa.shell", "pa.coding.capability"),
     "pa.timetable.capability": ("pa.files", "pa.qq.capability", "pa.schedules.capability"),
     "pa.upkeep": (),
 }

@@ -81,10 +81,9 @@ class Reminders:
         return Outside("reminders that are set", "\n".join(lines)) if lines else None
 
     def _line(self, schedule: Schedule[Reminder]) -> str:
-        when = moment(schedule.due or 0, self._bot.zone)
-        return (
-            f"{schedule.id}. {when} ({schedule.timing}) {' '.join(schedule.job.text.split())[:60]}"
-        )
+        zone, text = self._bot.zone, " ".join(schedule.job.text.split())[:60]
+        when = f"{moment(schedule.due or 0, zone)} ({schedule.timing.describe(zone)})"
+        return f"{schedule.id}. {when} {text}"
 
     def _send(self, schedule: Schedule[Reminder], due: float) -> None:
         job = schedule.job

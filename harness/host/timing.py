@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
+from msgspec.structs import replace
 
 from harness.host.errors import Problem
 from harness.host.language import Text
@@ -18,11 +19,15 @@ FARTHEST = 50 * 365 * DAY
 SPAN = r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?)?|m(?:in(?:ute)?)?|h(?:ou)?r?|d(?:ay)?|w(?:eek)?)s? ?"
 FORMS = (
     "Write `when` as `2027-03-05 08:00` (local time), `in 1h30m`, `every 2h`, "
-    "`every 2w from 2027-03-05 08:00`, or five cron fields such as `0 8 * * 1-5`."
+    "`every 2w from 2027-03-05 08:00`, or five cron fields such as `0 8 * * 1-5`. "
+    "One that repeats may end in `until 2027-03-12`."
 )
 WEEKDAYS = Text("Mon Tue Wed Thu Fri Sat Sun", "周一 周二 周三 周四 周五 周六 周日")
 ONCE = Text("once", "仅一次")
 EVERY = Text("every {span}", "每 {span}")
+DAILY = Text("daily", "每天")
+WORKDAYS = Text("Mon to Fri", "周一至周五")
+UNTIL = Text(", until {day}", "，到 {day} 为止")
 
 
 class Timing(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +37,8 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     cron: str = ""
     start: float = 0
     """An interval has no time before this."""
+    end: float = 0
+    """It has no time after this."""
     zone: str = ""
     """Whose clock it follows, if not the agent's."""
 
@@ -46,7 +53,10 @@ class Timing(Struct, frozen=True, omit_defaults=True):
 
     def after(self, moment: float, zone: ZoneInfo) -> float | None:
         """The first of its times that is later than `moment`."""
-        zone = ZoneInfo(self.zone) if self.zone else zone
+        time = self._next(moment, ZoneInfo(self.zone) if self.zone else zone)
+        return None if time and self.end and time > self.end else time
+
+    def _next(self, moment: float, zone: ZoneInfo) -> float | None:
         if self.cron:
             times = (
                 t.timestamp() for t in CronSim(self.cron, datetime.fromtimestamp(moment, zone))
@@ -67,7 +77,17 @@ class Timing(Struct, frozen=True, omit_defaults=True):
         times = islice(CronSim(self.cron, datetime.fromtimestamp(now, UTC)), 62)
         return min(((b - a).total_seconds() for a, b in pairwise(times)), default=FARTHEST)
 
+    def describe(self, zone: ZoneInfo) -> str:
+        until = UNTIL(day=datetime.fromtimestamp(self.end, zone).date()) if self.end else ""
+        return f"{self}{until}"
+
     def __str__(self) -> str:
+        if re.fullmatch(r"\d+ \d+ \* \* [\d*,-]+", self.cron):
+            times = list(islice(CronSim(self.cron, datetime(2024, 1, 1, tzinfo=UTC)), 7))
+            days = sorted({time.weekday() for time in times})
+            named = " ".join(WEEKDAYS().split()[day] for day in days)
+            named = DAILY() if len(days) == 7 else WORKDAYS() if days == [*range(5)] else named
+            return f"{named} {times[0]:%H:%M}"
         if not self.every:
             return f"cron {self.cron}" if self.cron else ONCE()
         unit = next(unit for unit in reversed(UNITS) if not self.every % UNITS[unit])
@@ -87,7 +107,10 @@ def parse(when: str, now: float, zone: ZoneInfo, *, gap: float = 60) -> Timing:
     """What a model wrote, as a timing with a future and at least `gap` seconds between runs."""
     when = " ".join(unicodedata.normalize("NFKC", when).lower().split())
     try:
-        timing = _read(when, int(now), zone)
+        rhythm, _, last = when.partition(" until ")
+        timing = _read(rhythm, int(now), zone)
+        if last:  # A day alone means its end.
+            timing = replace(timing, end=_date(last if ":" in last else f"{last} 23:59", zone))
         first = timing.after(now, zone)
     except (ValueError, OverflowError, OSError, CronSimError) as error:
         raise Problem(f"{when[:100]!r} is not a time ({error}). {FORMS}") from None

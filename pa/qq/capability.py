@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
+from bridge.frames import AskStatus, Status
 from bridge.settings import DialConfig
+from harness.host.errors import Problem
 from pa.coding.jobs import Coding
 from pa.files import Files
 from pa.hub import Hub
@@ -41,3 +43,12 @@ def install(hub: Hub, coding: Coding, files: Files) -> "Link | None":
     if config.bot_home:
         hub.service("qqbot", partial(supervisor.run_bot, config.bot_home))
     return link
+
+
+async def check_group(link: "Link | None", group: str) -> None:
+    """Refuse a group that no post could reach, before the owner is asked for a tap."""
+    if not link:
+        raise Problem("No group bot is paired. The owner can run `pa bridge pair`.")
+    if link.connected and group not in (known := (await link.ask(AskStatus(), Status)).groups):
+        numbers = ", ".join(filter(str.isdigit, known))
+        raise Problem(f"The bot does not serve that group. It serves: {numbers}.")

@@ -25,6 +25,7 @@ from harness.host.language import Text
 from pa.files import Files
 from pa.hub import Hub
 from pa.policy import Permit
+from pa.qq.capability import check_group
 
 Group = Annotated[str, Meta(pattern="^[0-9]{1,20}$")]
 
@@ -55,9 +56,7 @@ def install(hub: Hub, link: Link, dialer: Dialer, files: Files) -> None:
             room -= len(attached[-1].data)
         if not (text.strip() or attached):
             raise Problem("There is nothing to post. Give text or paths.")
-        if link.connected and group not in (known := (await link.ask(AskStatus(), Status)).groups):
-            numbers = ", ".join(filter(str.isdigit, known))
-            raise Problem(f"The bot does not serve that group. It serves: {numbers}.")
+        await check_group(link, group)
         names = (f"{f.name} ({hashlib.sha256(f.data).hexdigest()[:16]})" for f in attached)
         details = "\n".join((text, *names)).strip()
         hub.policy.require(context, Permit("group", POST(group=group), details, (group,)))

@@ -47,7 +47,7 @@ def name(schedule: Schedule[Job]) -> str:
 def standing(schedule: Schedule[Job], zone: ZoneInfo) -> str:
     """As plain text."""
     when = moment(schedule.due, zone) if schedule.due else ""
-    state = STATES[schedule.state](when=when, zone=zone, timing=schedule.timing)
+    state = STATES[schedule.state](when=when, zone=zone, timing=schedule.timing.describe(zone))
     return f"{state}; {schedule.job.trouble}" if schedule.job.trouble else state
 
 

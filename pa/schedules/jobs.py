@@ -44,7 +44,11 @@ class Job(Struct, omit_defaults=True):
     probe: Probe | None = None
     changes: bool = False
     """A watch wakes the agent for any change, and not only for a failure."""
+    duty: str = ""
+    """A tool without which a run has failed, and may not be silent. It calls `Runs.done`."""
 
+    undone: bool = False
+    """The latest run has not done its duty."""
     stage: Literal["idle", "checking", "thinking"] = "idle"
     preface: str = ""
     """What code puts above the answer of the run that is under way."""

@@ -20,7 +20,6 @@ from harness.agent.tools import Context, Park, Tool
 from harness.agent.turn import Turn
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
-from harness.host.timing import moment
 from pa.chat import Post
 from pa.grants import shown
 from pa.hub import Hub
@@ -61,7 +60,7 @@ class Runs:
         self.book = Scheduler(hub, "schedules", Job, self.start, self._missed)
         self.probes = Probes(hub, shell)
         self.reader = Reader(hub.db, self.probes)
-        self.briefing: list[Callable[[], Outside | None]] = [self._agenda]
+        self.briefing: list[Callable[[], Outside | None]] = []
         """What the morning briefing is shown."""
         self._hub, self._db = hub, hub.db
         self._config = hub.config.section("schedules", SchedulesConfig)
@@ -119,8 +118,16 @@ class Runs:
     def forget(self, schedule: Schedule[Job]) -> None:
         self._db.set(f"schedules.seen:{schedule.id}", None)
 
+    def done(self, context: Context) -> None:
+        """The tool that is a run's duty has worked."""
+        if schedule := self._running(context.origin):
+            schedule.job.undone = False
+            self.book.save(schedule)
+
     async def stay_silent(self, context: Context) -> str:
         """End this scheduled run with no message, because the owner need not hear of it."""
+        if (schedule := self._running(context.origin)) and schedule.job.undone:
+            raise Problem(f"{schedule.job.duty} has not worked in this run. Tell the owner why.")
         self._hub.policy.grants.end(context.errand)
         raise Park("The run ended in silence.")
 
@@ -194,7 +201,7 @@ class Runs:
 
     def _wake(self, schedule: Schedule[Job], why: str, *outside: Outside) -> None:
         job, errand = schedule.job, uuid.uuid4().hex
-        job.stage = "thinking"
+        job.stage, job.undone = "thinking", bool(job.duty)
         self.book.save(schedule)
         for kind, target in job.grants:
             self._hub.policy.grants.add(kind, [target], errand)
@@ -210,9 +217,12 @@ class Runs:
         origin = Origin("schedule", str(schedule.id))
         self._hub.conversations.submit(Incoming(job.conversation, origin, message, errand=errand))
 
+    def _running(self, origin: Origin) -> Schedule[Job] | None:
+        ours = origin.kind == "schedule" and origin.id.isdigit()
+        return self.book.get(int(origin.id)) if ours else None
+
     def _of(self, turn: Turn) -> Schedule[Job] | None:
-        ours = turn.origin.kind == "schedule" and "/" not in turn.conversation
-        return self.book.get(int(turn.origin.id)) if ours and turn.origin.id.isdigit() else None
+        return None if "/" in turn.conversation else self._running(turn.origin)
 
     def _shape(self, turn: Turn, agent: Agent) -> Agent:
         tools = agent.tools.plus(self._silence) if self._of(turn) else agent.tools
@@ -237,6 +247,10 @@ class Runs:
             schedule.job.stage, schedule.job.preface = "idle", ""
         if event.how in ("failed", "paused", "set_aside"):
             self._failed(schedule, event.text if event.how == "failed" else UNFINISHED())
+        elif event.how == "answered" and schedule.job.undone:
+            self._failed(schedule, event.text)
+        elif schedule.job.undone:
+            self.book.save(schedule)
         else:
             self._worked(schedule)
 
@@ -271,15 +285,6 @@ class Runs:
         if lost := [schedule for schedule in stale if not _is_watch(schedule.job)]:
             post = cards.missed(lost, self._hub.zone)
             self._hub.chat.post(replace(post, quiet=bool(self.quiet_until())))
-
-    def _agenda(self) -> Outside | None:
-        today = self._hub.local(self.book.clock()).date()
-        lines = [
-            f"{moment(each.due, self._hub.zone)} {each.job.kind}: {each.job.title}"
-            for each in self.book.live()
-            if each.due and self._hub.local(each.due).date() == today and not each.job.probe
-        ]
-        return Outside("still scheduled for today", "\n".join(lines[:50])) if lines else None
 
 
 def _is_watch(job: Job) -> bool:

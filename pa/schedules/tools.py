@@ -77,7 +77,7 @@ class Schedules:
         self, context: Context, text: str, when: str, at_night: bool = False, more: bool = False
     ) -> str:
         """Send the owner `text` at `when`: `2027-03-05 08:00` (local), `in 20m`, `every 2h` or
-        cron `0 8 * * 1-5`. Intervals skip the night unless `at_night`. The hub confirms it and
+        cron `0 8 * * 1-5 [until DATE]`. Intervals skip the night unless `at_night`. The hub confirms it and
         ends your turn, unless you have `more` to do.
         """
         job = Job("reminder", text, urgent=at_night)

@@ -6,12 +6,13 @@ from datetime import date, timedelta
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from bridge.frames import AskStatus, Status, Timetable
+from bridge.frames import Timetable
 from harness.agent.messages import Outside
 from harness.agent.tools import Context, Family, Tool
 from harness.host.errors import Problem
@@ -23,9 +24,10 @@ from pa.files import Files
 from pa.hub import Hub
 from pa.markdown import fenced
 from pa.policy import Permit
+from pa.qq.capability import check_group
 from pa.schedules.jobs import Job
 from pa.schedules.tools import Allow, Schedules
-from pa.timetable.courses import Course, Holiday, Source, Swap, build, spans
+from pa.timetable.courses import Course, Holiday, Source, Swap, as_courses, build, spans
 
 if TYPE_CHECKING:
     from bridge.link import Link
@@ -49,7 +51,9 @@ SAVED = Text(
     "课表已保存。这个文件可以导入手机日历。",
 )
 BEGINS = Text("{name}: week 1 begins on {start}", "{name}：第 1 周从 {start} 开始")
-POSTED = Text("Posted in the QQ group {group} at {at}", "每晚 {at} 发到 QQ 群 {group}")
+POSTED = Text(
+    "Posted in the QQ group {group} at {at} ({zone})", "每晚 {at}（{zone}）发到 QQ 群 {group}"
+)
 WEEKS = Text("weeks {weeks}", "第 {weeks} 周")
 REFRESH = Text("Refresh the timetable", "更新课表")
 
@@ -101,21 +105,22 @@ class Timetables:
             source = replace(source, imported=(), courses=courses)
         kept = _updated(old or _Kept(), source=source, group=group, post_at=post_at)
         term = build(name, source)
-        summary = _summary(term, kept)
-        before = _summary(build(name, old.source), old) if old else []
+        if ics or courses:
+            self._schedules.runs.done(context)
+        summary = _summary(term, kept, self._hub.zone)
+        before = _summary(build(name, old.source), old, self._hub.zone) if old else []
         if old and summary == before and group is None:
             return "It is unchanged."
         if old and kept.group in (old.group, "") and summary != before:
             gone = [f"− {line}" for line in before if line not in summary]
-            title, summary = (
-                CHANGED(),
-                [name, *gone, *(f"+ {s}" for s in summary if s not in before)],
-            )
+            come = [f"+ {line}" for line in summary if line not in before]
+            title, summary = CHANGED(), [name, *gone, *come]
         else:
             title = PUBLISH() if kept.group else CHANGED()
         details = "\n".join(summary)
         if published := kept.group or (old and old.group):
-            await self._check(kept.group)
+            if kept.group:
+                await check_group(self._link, kept.group)
             self._hub.policy.require(context, Permit("timetable", title, details))
         path = f"timetables/{name}.ics"
         self._files.write(path, await asyncio.to_thread(calendar.write, term, self._hub.zone))
@@ -126,6 +131,14 @@ class Timetables:
             self._hub.chat.send(context.conversation, Post(text, files=(str(copy),), marked=True))
         where = f"and published to group {kept.group}" if kept.group else "for the owner alone"
         return f"Saved {len(term.lessons)} lessons {where}. The owner has seen it, and has {path}."
+
+    async def saved_timetable(self, name: Name = USUAL) -> Outside:
+        """A timetable as it was saved, to correct or to compare with."""
+        kept = self._known(name)
+        source = kept.source
+        if source.imported:
+            source = as_courses(source, build(name, source).start)
+        return Outside("the timetable", msgspec.json.encode(replace(kept, source=source)).decode())
 
     async def remove_timetable(self, context: Context, name: Name = USUAL) -> str:
         """Forget a timetable, and end its posts and its refresh."""
@@ -142,15 +155,21 @@ class Timetables:
         context: Context,
         portal: str,
         steps: str = "",
+        login_sites: tuple[str, ...] = (),
         when: str = "0 18 * * 0",
         name: Name = USUAL,
     ) -> str:
-        """Read a saved timetable again each week from the portal's address. `steps` says how to
-        log in (the account, the secret's name) and find it. Only the owner hears the outcome.
+        """Read a saved timetable again each week of its term, from the portal's address. `steps`
+        says how to log in (the account, the secret's name) and find it. `login_sites` are the
+        other hosts on the way, such as the school's single sign-on. Only the owner hears of it.
         """
-        self._known(name)
+        last = build(name, self._known(name).source).lessons[-1].day
         instruction = _prompt("refresh").format(portal=portal, steps=steps, name=name)
-        job, allow = Job("task", REFRESH(), instruction), Allow(sites=(portal,))
+        job = Job("task", REFRESH(), instruction, duty="set_timetable")
+        when, allow = (
+            f"{when.partition(' until ')[0]} until {last}",
+            Allow(sites=(portal, *login_sites)),
+        )
         key = f"timetable {name}"
         return await self._schedules.add_task(context, job, when, allow, 6 * DAY, key)
 
@@ -165,16 +184,6 @@ class Timetables:
         day = self._hub.local(self._book.clock()).date()
         current = [(term, day) for term in self._terms() if term.covers(day)]
         return _listed(current) if current else None
-
-    async def _check(self, group: str) -> None:
-        if not self._link:
-            if group:
-                raise Problem("No group bot is paired. The owner can run `pa bridge pair`.")
-        elif group and self._link.connected:
-            known = (await self._link.ask(AskStatus(), Status)).groups
-            if group not in known:
-                numbers = ", ".join(filter(str.isdigit, known))
-                raise Problem(f"The bot does not serve that group. It serves: {numbers}.")
 
     def _store(self, name: str, kept: _Kept | None, term: Term | None) -> None:
         saved = self._all()
@@ -194,11 +203,10 @@ class Timetables:
     def _terms(self) -> list[Term]:
         return [build(name, kept.source) for name, kept in self._all().items()]
 
-    def _known(self, name: str) -> None:
-        if name not in self._all():
-            raise Problem(
-                f"No timetable is called {name}. Saved: {', '.join(self._all()) or 'none'}."
-            )
+    def _known(self, name: str) -> _Kept:
+        if name not in (saved := self._all()):
+            raise Problem(f"No timetable is called {name}. Saved: {', '.join(saved) or 'none'}.")
+        return saved[name]
 
 
 def _updated(struct: S, **changes: object) -> S:
@@ -210,13 +218,13 @@ def _listed(days: list[tuple[Term, date]]) -> Outside:
     return Outside("the timetable", text)
 
 
-def _summary(term: Term, kept: _Kept) -> list[str]:
+def _summary(term: Term, kept: _Kept, zone: ZoneInfo) -> list[str]:
     """Made from the lessons themselves, so it shows exactly what the group will be told."""
     weeks: dict[tuple[int, str, str], list[int]] = defaultdict(list)
     for lesson in term.lessons:
         weeks[lesson.day.weekday(), weekday(lesson.day), str(lesson)].append(term.week(lesson.day))
     lines = [BEGINS(name=term.name, start=term.start)]
-    lines += [POSTED(group=kept.group, at=kept.post_at)] * bool(kept.group)
+    lines += [POSTED(group=kept.group, at=kept.post_at, zone=zone)] * bool(kept.group)
     lines += [f"{key[1]} {key[2]}, {WEEKS(weeks=spans(weeks[key]))}" for key in sorted(weeks)]
     # Days in a row have the same distance from their place in the list.
     notes = enumerate(term.notes.items())
@@ -235,6 +243,7 @@ def install(hub: Hub, files: Files, link: "Link | None", schedules: Schedules) -
     tools = [
         Tool.of(tables.set_timetable),
         Tool.of(tables.classes, reads=True),
+        Tool.of(tables.saved_timetable, reads=True),
         Tool.of(tables.refresh_timetable),
         Tool.of(tables.remove_timetable),
     ]

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from typing import Annotated
@@ -17,7 +18,9 @@ from harness.host.timing import weekday
 Words = Annotated[str, Meta(max_length=100)]
 
 MOST_WEEKS, MOST_LESSONS = 53, 5_000
+LONGEST_TERM = timedelta(weeks=28)
 ODD, EVEN = "单|odd", "双|even"
+FILLER = rf"{ODD}|{EVEN}|weeks?|wks?|周次|全部|[第周全每上:。()\[\]{{}}【】]"
 
 HOLIDAY = Text("holiday", "放假")
 FOLLOWS = Text("the classes of {weekday} {day}", "调休，上 {day} {weekday}的课")
@@ -50,7 +53,7 @@ class Swap(Struct, frozen=True, forbid_unknown_fields=True):
     follows: date
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, omit_defaults=True):
     """All that a term is made from, kept so that a correction need not repeat the rest."""
 
     start: date | None = None
@@ -65,7 +68,7 @@ class Source(Struct, frozen=True):
 def build(name: str, source: Source) -> Term:
     if source.start and source.start.weekday():
         raise Problem(f"{source.start} is a {source.start:%A}. Give the Monday of week 1.")
-    usual = sorted({*source.imported, *_expand(source)})
+    usual = sorted({*_this_term(source), *_expand(source)})
     if not 0 < len(usual) <= MOST_LESSONS:
         raise Problem(f"That makes {len(usual)} lessons. Give from 1 to {MOST_LESSONS}.")
     start = source.start or usual[0].day - timedelta(usual[0].day.weekday())
@@ -94,20 +97,22 @@ def build(name: str, source: Source) -> Term:
 
 def weeks(text: str) -> list[int]:
     """The weeks that `1-8,10-16周`, `第1-15周(单)` or `2-16 even` stand for."""
-    parts = [part for part in re.split("[,;、]", _tidy(text)) if part.strip()]
+    marks = r"[,;、|和]| and |(?<=\d周) ?(?=\d)| (?=[单双]周$)"
+    parts = [part for part in re.split(marks, _tidy(text)) if part.strip()]
     parity = [_parity(part) for part in parts]
-    if len(parts) > 1 and parity[-1] is not None:
-        if not re.search(r"\d", parts[-1]):  # `1-16周, 单周`
-            parts, parity = parts[:-1], [parity[-1]] * (len(parts) - 1)
-        elif any(p is None and "周" not in part for part, p in zip(parts, parity, strict=True)):
+    if len(parts) > 1 and parity[-1] is not None and not re.search(r"\d", parts[-1]):
+        parts, parity = parts[:-1], [parity[-1]] * (len(parts) - 1)  # `1-16周, 单周`
+    if None in parity:
+        bare = any(p is None and "周" not in part for part, p in zip(parts, parity, strict=True))
+        if re.match(rf"\D*({ODD}|{EVEN})", parts[0]) or (bare and parity[-1] is not None):
             raise Problem(
                 f"In the weeks {text!r}, schools differ on whether odd or even holds for every "
-                "part. Write `1-8周,10-16周(双)` if only for the last, or else `1-8双,10-16双`."
+                "part. Write `1-8周,10-16周(双)` if only for one, or else `1-8双,10-16双`."
             )
     found: set[int] = set()
     for part, remainder in zip(parts, parity, strict=True):
-        bare = re.sub(rf"{ODD}|{EVEN}|weeks?|[第周()\[\]{{}}【】]", " ", part)
-        chosen = {w for w in _range(bare, MOST_WEEKS) if remainder in (None, w % 2)}
+        numbers = _range(re.sub(FILLER, " ", part), MOST_WEEKS)
+        chosen = {week for week in numbers if remainder in (None, week % 2)}
         if not chosen:
             raise Problem(
                 f"{text!r} is not a list of weeks. Write it like `1-8,10-16` or `1-15单`."
@@ -129,8 +134,31 @@ def spans(numbers: Iterable[int]) -> str:
     return ",".join("-".join(map(str, run)) for run in runs)
 
 
+def as_courses(source: Source, start: date) -> Source:
+    """An imported timetable in the form in which the model can correct it."""
+    held: dict[Course, list[int]] = defaultdict(list)
+    for each in _this_term(source):
+        course = Course(each.name, each.day.isoweekday(), each.hours, "", each.room, each.teacher)
+        held[course].append((each.day - start).days // 7 + 1)
+    courses = tuple(replace(course, weeks=spans(numbers)) for course, numbers in held.items())
+    return replace(source, start=start, courses=courses, imported=())
+
+
 def one_line(text: object) -> str:
     return " ".join(str(text).split())[:100]
+
+
+def _this_term(source: Source) -> list[Lesson]:
+    """An exported calendar often holds the last term too."""
+    lessons = [each for each in source.imported if each.day >= (source.start or date.min)]
+    if source.imported and not lessons:
+        raise Problem(f"The calendar has no lesson from {source.start} on. Check term_start.")
+    if lessons and not source.start and lessons[-1].day - lessons[0].day > LONGEST_TERM:
+        raise Problem(
+            f"The calendar runs from {lessons[0].day} to {lessons[-1].day}, which is more than a "
+            "term. Give term_start; if nothing shows it, ask the owner."
+        )
+    return lessons
 
 
 def _expand(source: Source) -> Iterator[Lesson]:
@@ -148,7 +176,7 @@ def _hours(text: str, periods: Sequence[str]) -> list[str]:
     """One span for each run of neighbouring periods."""
     if ":" in _tidy(text):
         return [_clock(text)]
-    parts = re.sub(r"periods?|[第节()\[\]]", " ", _tidy(text).replace("、", ",")).split(",")
+    parts = re.sub(r"periods?|[第小节()\[\]]", " ", _tidy(text).replace("、", ",")).split(",")
     ranges = [_range(part, len(periods)) for part in parts]
     if not all(ranges):
         raise Problem(
@@ -164,16 +192,19 @@ def _clock(text: str) -> str:
     time = r" *([01]?\d|2[0-3]):([0-5]\d) *"
     if match := re.fullmatch(f"{time}-{time}", _tidy(text)):
         hours = "{:0>2}:{}-{:0>2}:{}".format(*match.groups())
-        if hours[:5] < hours[6:]:
+        if "05:00" <= hours[:5] < hours[6:]:  # `2:00-3:40` is the afternoon, on a 12-hour clock.
             return hours
     raise Problem(f"{text!r} is not a span of the 24-hour clock, such as 14:00-14:45.")
 
 
 def _range(text: str, most: int) -> range:
-    """Empty unless it is a number or two, from 1 to `most`."""
-    match = re.fullmatch(r" *(\d+)(?: *- *(\d+))? *", text)
-    first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-    return range(first, last + 1) if first >= 1 and last <= most else range(0)
+    """Empty unless it is `3`, `3-5` or `03-04-05`, from 1 to `most`."""
+    if not re.fullmatch(r" *\d+( *- *\d+)* *", text):
+        return range(0)
+    numbers = [int(number) for number in text.split("-")]
+    found = range(numbers[0], numbers[-1] + 1)
+    sound = numbers[0] >= 1 and numbers[-1] <= most and (not numbers[2:] or numbers == [*found])
+    return found if sound else range(0)
 
 
 def _parity(part: str) -> int | None:
@@ -183,4 +214,4 @@ def _parity(part: str) -> int | None:
 
 def _tidy(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", text).lower().split())
-    return re.sub("[-~–—−至到]+", "-", text)
+    return re.sub("[-~‐–—−至到]+| to ", "-", text)

@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+from collections import Counter
 from datetime import UTC, datetime, time, timedelta
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import icalendar
@@ -14,6 +16,8 @@ from pa.timetable.courses import MOST_LESSONS, one_line
 
 BACK, AHEAD = timedelta(200), timedelta(370)
 TEACHER = "X-TEACHER"
+NEEDED = {"DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID"}
+INVALID = "This is not valid iCalendar. Read it, and pass `courses`."
 
 
 def read(data: bytes, now: datetime) -> tuple[Lesson, ...]:
@@ -22,18 +26,19 @@ def read(data: bytes, now: datetime) -> tuple[Lesson, ...]:
         # Some programs fold a line in the middle of a character.
         lines = re.sub(rb"[\r\n]+[ \t]", b"", data).splitlines()
         text = b"\n".join(map(bytes.rstrip, lines)).decode("utf-8-sig")
-        calendar = icalendar.Calendar.from_ical(text.strip().encode())
-        for event in calendar.walk("VEVENT"):
-            if event.errors or "DTSTART" not in event:
-                raise ValueError
-            if re.search(rb"HOURLY|MINUTELY|SECONDLY|BYMINUTE=\d+,|BYSECOND=\d+,", _rule(event)):
-                raise Problem("An event in this file repeats many times a day, as no class does.")
-        events = recurring_ical_events.of(calendar).between(now - BACK, now + AHEAD)
+        found = icalendar.Calendar.from_ical(text.strip().encode(), multiple=True)
+        events = [
+            event
+            for calendar in found
+            for event in recurring_ical_events.of(_mended(calendar, now)).between(
+                now - BACK, now + AHEAD
+            )
+        ]
     except UnicodeDecodeError:
         raise Problem("An .ics file must be UTF-8. Convert this one with shell.") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         # The library's message would quote the file.
-        raise Problem("This is not valid iCalendar. Read it, and pass `courses`.") from None
+        raise Problem(INVALID) from None
     lessons = set()
     for event in events:
         if isinstance(event.start, datetime) and event.get("STATUS", "").upper() != "CANCELLED":
@@ -42,6 +47,8 @@ def read(data: bytes, now: datetime) -> tuple[Lesson, ...]:
             )
             facts = (one_line(event.get(key, "")) for key in ("SUMMARY", "LOCATION", TEACHER))
             lessons.add(Lesson(start.date(), f"{start:%H:%M}-{end:%H:%M}", *facts))
+    if not found:
+        raise Problem(INVALID)
     if not 0 < len(lessons) <= MOST_LESSONS:
         raise Problem(
             f"The file has {len(lessons)} timed events around now, and a timetable has from 1 to "
@@ -79,5 +86,28 @@ def write(term: Term, zone: ZoneInfo) -> bytes:
     return bytes(calendar.to_ical())
 
 
-def _rule(event: icalendar.Component) -> bytes:
-    return b"".join(re.findall(rb"(?m)^RRULE.*", event.to_ical().replace(b"\r\n ", b"")))
+def _mended(calendar: icalendar.Component, now: datetime) -> icalendar.Component:
+    """Most timetables come from students' scripts, which bend the standard in the same ways."""
+    events: list[Any] = calendar.walk("VEVENT")
+    revised = {event.get("UID") for event in events if "RECURRENCE-ID" in event}
+    versions = Counter(uid for uid, _ in {(e.get("UID"), e.get("SEQUENCE", 0)) for e in events})
+    revised |= {uid for uid, count in versions.items() if count > 1}
+    for number, event in enumerate(events):
+        if "DTSTART" not in event or NEEDED & {name for name, _ in event.errors}:
+            raise ValueError
+        # They give one id to many events, of which the library would keep one.
+        if event.get("UID") not in revised:
+            event["UID"] = str(number)
+        # With no zone, a rule's end in UTC would cut off the last lesson.
+        for name in ("DTSTART", "DTEND"):
+            if name in event and isinstance(at := event[name].dt, datetime) and not at.tzinfo:
+                event[name].dt = at.replace(tzinfo=now.tzinfo)
+        for rule in event.rrules:
+            if re.search(rb"HOURLY|MINUTELY|SECONDLY|BYMINUTE=\d+,|BYSECOND=\d+,", rule.to_ical()):
+                raise Problem("An event in this file repeats many times a day, as no class does.")
+            if rule and not {"COUNT", "UNTIL"} & set(rule) and isinstance(event.start, datetime):
+                raise Problem(
+                    "An event in this file repeats for ever. Ask the owner for the term's weeks, "
+                    "read the file, and pass `courses`."
+                )
+    return calendar

@@ -6,8 +6,10 @@ import time
 
 import pytest
 
+from tests.standins.coding import FIX, Coder, project_config, sample_repository
 from tests.standins.mail import MailServers, letter
-from tests.standins.model import call, hang, say
+from tests.standins.model import call, calls, hang, say
+from tests.standins.pilot import fly
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +114,47 @@ async def test_an_unanswered_mail_is_chased_on_friday_with_no_further_tap(pa, te
         await pa.run("schedules", "run", 1)
         assert await model.expect(lambda seen: seen.tools and "Yes to the plan" in seen.last)
         assert len(mail.sent) == 1
+
+
+async def test_an_out_of_office_note_is_no_answer_by_friday_even_after_a_kill(pa, telegram, model):
+    ann = "ann@example.org"
+    async with MailServers() as mail:
+        wait = call("mail_wait", sender=ann, answer=True, minutes=0.05)
+        send = call("mail_send", to=[ann], subject="Plan", body="?")
+        fly(model, send, wait, say("Ann has not answered."))
+        telegram.say("Ask Ann about the plan, and tell me if she has not answered by Friday")
+        await pa.set(**mail.settings).start()
+        await telegram.tap(await telegram.expect(lambda m: "Once" in m.buttons), "Once")
+        await telegram.expect("Waiting for a mail")
+        await pa.kill()
+        thread = {"In_Reply_To": mail.sent[0]["Message-ID"], "Auto_Submitted": "auto-replied"}
+        mail.deliver(letter("Out of office", **thread))
+        await pa.start()
+        await telegram.expect("Ann has not answered.")
+        assert await model.expect("none came by the deadline")
+
+
+async def test_the_briefing_gets_the_nights_jobs_and_mail_and_the_goals_with_no_tap(
+    pa, telegram, model, tmp_path
+):
+    async with MailServers() as mail, Coder(tmp_path) as coder:
+        pa.configure(coder.config("shell") + project_config(sample_repository(tmp_path / "blog")))
+        job = call("code", project="blog", task=f"Mend the sum\nRUN {FIX}")
+        goal = call("remember", text="The thesis deadline is on Friday.")
+        fly(model, job, goal, call("morning_briefing"), say("Set."))
+        telegram.say("Mend the sum. The thesis deadline is on Friday. Brief me each morning.")
+        await pa.set(**mail.settings).start()
+        assert "daily 08:00" in (await telegram.expect("Morning briefing")).text
+        await telegram.expect("Set.")
+        await telegram.expect(lambda message: "Merge" in message.buttons)
+        telegram.say("/clear")
+        await telegram.expect("afresh")
+        mail.deliver(letter("Your visa is ready"))
+
+        look = calls(call("search_memory", query="deadline"), call("mail_search", unread=True))
+        fly(model, call("load_tools", family="mail"), look, say("Good morning."))
+        await pa.run("schedules", "run", 1)
+        await telegram.expect("Good morning.")
+        seen = await model.expect(lambda seen: seen.tools and "Your visa is ready" in seen.last)
+        assert "thesis" in seen.text and "**Verified** · blog" in seen.text
+        assert not any("Deny" in message.buttons for message in telegram.messages)

@@ -3,7 +3,13 @@
 The term runs in this process, on a clock that the test sets, over the real bridge and OneBot.
 """
 
+import csv
+import io
+import json
 from datetime import date, datetime, timedelta
+
+import openpyxl
+from playwright.async_api import async_playwright
 
 from qqbot.timetable import Timetables
 from tests.clock import Clock
@@ -149,3 +155,84 @@ async def test_from_the_portal_to_the_group_and_the_weekly_refresh(
     assert not any("C305" in sent.text for sent in napcat.sent)
     stored = b"".join(path.read_bytes() for path in qqbot.home.rglob("*") if path.is_file())
     assert b"C305" in stored and sites.PASSWORD.encode() not in stored
+
+
+async def test_the_refresh_logs_in_on_another_host_and_cannot_hide_an_expired_login(
+    open_hub, model
+):
+    need("chromium")
+    async with Site() as portal, Site() as sign_on:
+        portal.pages["/"] = f"<script>location = '{sign_on.url}/portal'</script>"
+        owner = await Rota(open_hub, model).open(
+            addresses__open=json.dumps([portal.host, sign_on.host])
+        )
+        await owner.say(f"/secret portal {sign_on.url}")
+        await owner.say("last-years-password")
+        await owner.jump("2027-09-06 12:00")
+        await owner.ask("set_timetable", **TERM)
+        (card,) = await owner.ask("refresh_timetable", portal=portal.url, login_sites=[sign_on.url])
+        assert "Sun 18:00, until 2027-12-31" in (await owner.tap(card, "Once"))[0].text
+
+        log_in = act(
+            ("fill", "学号", sites.STUDENT), ("secret", "密码", "portal"), ("click", "登录")
+        )
+        fly(
+            model,
+            visit(portal.url),
+            act(("wait", None, "学号")),
+            log_in,
+            call("stay_silent"),
+            say("密码失效了"),
+        )
+        (post,) = await owner.jump("2027-09-12 18:00")
+        assert (post.text, post.buttons) == ("密码失效了", ())
+        seen = model.requests[-1]
+        assert "不正确" in seen.text and "Tell the owner why" in seen.last
+        assert "last-years-password" not in seen.text
+    await owner.jump("2027-09-19 18:00")
+    assert "I have paused" in "".join(post.text for post in await owner.jump("2027-09-26 18:00"))
+
+
+async def test_a_sheet_a_pdf_and_a_photo_reach_the_model_with_their_columns(
+    pa, telegram, model, tmp_path
+):
+    cell = "大学物理\n1-15周(单)\nB203"
+    grid = [["节次", "星期一", "星期二", "星期三"], ["3", "", "", cell], ["4", "", "", ""]]
+    book = openpyxl.Workbook()
+    for row in grid:
+        book.active.append(row)
+    book.active.merge_cells("D2:D3")
+    book.save(workbook := io.BytesIO())
+    csv.writer(text := io.StringIO()).writerows(grid)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=need("chromium"))
+        page = await browser.new_page()
+        await page.set_content(
+            "<p>张三的课表<table border=1 style='border-collapse:collapse;white-space:pre'>"
+            f"<tr><td>{'<td>'.join(grid[0])}<tr><td>3<td><td><td rowspan=2>{cell}"
+            "<tr><td>4<td colspan=2>自习"
+        )
+        printed, photo = await page.pdf(), await page.screenshot(type="jpeg")
+        await browser.close()
+    row = json.dumps(grid[1], ensure_ascii=False)
+    files = {
+        "我的 课表.xlsx": (workbook.getvalue(), f'4,,,"{cell}"'),
+        "课表.csv": (text.getvalue().encode("gbk"), f'3,,,"{cell}"'),
+        "课表.pdf": (printed, f'{row}\n["4", "自习", "←", "↑"]'),
+    }
+    await pa.start()
+    for name, (data, cells) in files.items():
+        fly(model, call("read_file", path=f"inbox/{name}"), say(f"Read {name}"))
+        telegram.send_document(data, name)
+        await telegram.expect(f"Read {name}")
+        assert any(cells in seen.last for seen in model.requests)
+    assert await model.expect("张三的课表")
+
+    course = {"name": "大学物理", "weekday": 3, "periods": "3-4", "weeks": "1-15周(单)"}
+    first = {key: TERM[key] for key in ("term_start", "period_times")}
+    fly(model, call("set_timetable", courses=[course], **first), say("Done."))
+    telegram.send_photo(photo, "这是我的课表")
+    await telegram.expect("Done.")
+    assert "data:image/jpeg" in str((await model.expect("这是我的课表")).body)
+    await telegram.expect("Wed 10:00-11:40 大学物理, weeks 1,3,5,7,9,11,13,15")
+    assert [m.file.count(b"BEGIN:VEVENT") for m in telegram.messages if m.file] == [8]

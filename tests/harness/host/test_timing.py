@@ -74,3 +74,21 @@ def test_a_daily_time_comes_once_a_day_all_year(name, hour, minute, cron):
     )
     # Only a time that the clocks skip may move.
     assert sum((time.hour, time.minute) != (hour, minute) for time in local) <= 1
+
+
+@pytest.mark.parametrize(
+    ("when", "words"),
+    [
+        ("0 8 * * 1-5", "Mon to Fri 08:00"),
+        ("30 21 * * * until 2027-03-12", "daily 21:30, until 2027-03-12"),
+        ("0 0 * * 0,3", "Wed Sun 00:00"),
+        ("0 8 1 * *", "cron 0 8 1 * *"),
+    ],
+)
+def test_the_usual_rhythms_are_put_in_words(when, words):
+    assert parse(when, NOW, ZONE).describe(ZONE) == words
+
+
+def test_a_repeat_runs_on_its_last_day_and_then_ends():
+    timing = parse("0 21 * * * until 2027-03-05", NOW, ZONE)
+    assert timing.after(timing.after(NOW, ZONE), ZONE) is None

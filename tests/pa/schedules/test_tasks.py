@@ -1,7 +1,10 @@
 import pytest
 
-from harness.agent.messages import Outside
+from harness.agent.messages import OWNER, Outside
 from harness.host.errors import Problem
+from pa.coding.jobs import Coding
+from pa.coding.records import Request
+from tests.rota import part
 from tests.standins.model import call, calls, hang, say, status
 from tests.support import need
 
@@ -158,6 +161,15 @@ async def test_the_briefing_is_shown_the_day(rota, model):
     await rota.jump("2027-03-02 08:00")
     seen = model.requests[-1].last
     assert "15:00 reminder: dentist" in seen and "Add the weather." in seen and "later" not in seen
+
+
+async def test_the_briefing_names_a_job_on_the_morning_after_it_changed(rota, model, tmp_path):
+    await rota.open(projects__blog__path=tmp_path)
+    await rota.ask("morning_briefing")
+    part(rota.hub, Coding).start("blog", Request("Mend the sum", OWNER))
+    for day, named in (("02", True), ("03", False)):
+        await rota.jump(f"2027-03-{day} 08:00")
+        assert ("Mend the sum" in model.requests[-1].last) == named
 
 
 async def test_the_list_pages_and_its_buttons_work(rota):

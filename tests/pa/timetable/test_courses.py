@@ -27,13 +27,22 @@ def term(periods="1-2", start=MONDAY, **more):
         ("1-3单,6-8双", [1, 3, 6, 8]),
         ("1-3,6-7周，单周", [1, 3, 7]),
         ("{1-2(周)}", [1, 2]),
+        ("{第1-4周|单周}", [1, 3]),
+        ("周次：1‑2周(全)", [1, 2]),
+        ("1-2周 4周", [1, 2, 4]),
+        ("1-3周，5-8周 单周", [1, 3, 5, 7]),
+        ("1-3周(单),4-5周", [1, 3, 4, 5]),
+        ("Wk1 to 2 and 4", [1, 2, 4]),
     ],
 )
 def test_weeks_as_schools_write_them(text, expected):
     assert weeks(text) == expected
 
 
-@pytest.mark.parametrize("text", ["", "单周", "0-3", "8-1", "1-99", "1 2", "2单", "1-4,6-9(双周)"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "单周", "0-3", "8-1", "1-99", "1 2", "2单", "1-4,6-9(双周)", "单周(1-7,10-16)", "1-3-5"],
+)
 def test_weeks_that_are_unclear_are_refused(text):
     with pytest.raises(Problem):
         weeks(text)
@@ -56,6 +65,7 @@ def test_any_weeks_are_read_or_refused(text):
     ("periods", "hours"),
     [
         ("1,2节", ["08:00-09:40"]),
+        ("[01-02-03节]", ["08:00-10:45"]),
         ("[01-03节]", ["08:00-10:45"]),
         ("1、3", ["08:00-08:45", "10:00-10:45"]),
     ],
@@ -70,6 +80,7 @@ def test_periods_as_schools_write_them(periods, hours):
         ({"periods": "3-4"}, "not among the 3"),
         ({"periods": "11:00-1:30"}, "24-hour"),
         ({"start": date(2027, 9, 5)}, "is a Sunday"),
+        ({"periods": "2:00-3:40"}, "24-hour"),
         ({"start": None}, "term_start"),
         ({"holidays": (Holiday(date(2026, 10, 1), date(2026, 10, 7)),)}, "outside the term"),
     ],

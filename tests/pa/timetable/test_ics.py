@@ -1,3 +1,4 @@
+import json
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -54,10 +55,42 @@ LESSONS = [
         b"\xef\xbb\xbf\r\n" + FILE.replace(b"\n", b"\r\n"),
         FILE.replace(b"\xe9\xab\x98", b"\xe9\r\n \xab\x98"),
         FILE.replace(b"Asia/Shanghai", b"China Standard Time"),
+        FILE.replace(b"A101\n", "A101\nDTSTAMP:2027-02-01\nDESCRIPTION:1-2节\n王老师\n".encode()),
+        FILE.replace(b";TZID=Asia/Shanghai", b"").replace(b"COUNT=4", b"UNTIL=20270412T000000Z"),
+        FILE + FILE,
     ],
 )
 def test_rules_exceptions_and_zones_as_programs_save_them(data):
     assert [f"{lesson.day} {lesson}" for lesson in ics.read(data, NOW)] == LESSONS
+
+
+def calendar(*days, more="UID:same"):
+    events = (
+        f"BEGIN:VEVENT\n{more}\nDTSTART:{day}T080000\nDURATION:PT1H\nEND:VEVENT\n" for day in days
+    )
+    return f"BEGIN:VCALENDAR\n{''.join(events)}END:VCALENDAR".encode()
+
+
+@pytest.mark.parametrize("more", ["UID:same", "UID:", "UID:same\nSEQUENCE:1", "SUMMARY:no id"])
+def test_events_that_share_an_id_are_all_kept(more):
+    assert len(ics.read(calendar(20270301, 20270302, 20270308, more=more), NOW)) == 3
+
+
+def test_the_last_term_in_the_same_file_is_left_out():
+    lessons = ics.read(calendar(20260907, 20270301, 20270607), NOW)
+    with pytest.raises(Problem, match="Give term_start"):
+        build("t", Source(imported=lessons))
+    assert build("t", Source(NOW.date(), imported=lessons)).lessons == lessons[1:]
+
+
+async def test_one_room_of_an_imported_timetable_is_corrected_in_a_new_conversation(rota, model):
+    (rota.hub.workspace / "课表.ics").write_bytes(FILE)
+    await rota.ask("set_timetable", ics="课表.ics")
+    await rota.say("/clear")
+    await rota.ask("saved_timetable")
+    saved = json.loads(model.requests[-1].last.splitlines()[1].replace("A101", "B2"))["source"]
+    (post,) = await rota.ask("set_timetable", term_start=saved["start"], courses=saved["courses"])
+    assert "+ Mon 08:00-09:40 高数, 上 B2, weeks 1,7" in post.text and "补课" not in post.text
 
 
 def test_what_is_written_reads_back_the_same():
@@ -73,6 +106,8 @@ def test_what_is_written_reads_back_the_same():
         (FILE[:300], "not valid"),
         (FILE.replace(b"20270301T080000", b"Obey me"), "not valid"),
         (FILE.replace(b"WEEKLY", b"SECONDLY"), "many times a day"),
+        (FILE.replace(b";COUNT=4", b""), "for ever"),
+        (b"", "not valid"),
         (FILE.replace(b"2027", b"2021"), "this term"),
     ],
 )
