@@ -9,6 +9,8 @@ from harness.host.language import Text
 from pa.client import call
 from pa.grants import NONE
 
+KINDS = ("command", "network", "site", "recipient", "group", "project", "merge", "mcp")
+
 NO_GRANT = Text(
     "There is no grant {number}. See `pa grants`.", "没有编号为 {number} 的授权，请看 `pa grants`。"
 )
@@ -24,12 +26,16 @@ def grants(context: click.Context) -> None:
 
 
 @grants.command()
-@click.argument("kind")
+@click.argument("kind", type=click.Choice(KINDS))
 @click.argument("target")
 def add(kind: str, target: str) -> None:
     """Always allow something: `command "git status"`, `recipient ann@example.com`."""
     if kind in ("command", "network"):
         call("grant_command", command=target, access="host" if kind == "command" else kind)
+    elif kind == "site":
+        from pa.addresses import site
+
+        call("grant", kind=kind, target=site(target if "://" in target else f"https://{target}"))
     else:
         call("grant", kind=kind, target=target)
 

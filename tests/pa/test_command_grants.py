@@ -79,6 +79,8 @@ def test_a_grant_does_not_cover(targets, granted, later):
         ("git status", "config", True),
         ("git status", ".git/index", False),
         ("git status", "report.py", False),
+        ("gh issue list", "report.py", False),
+        ("gh issue list", ".git/config", True),
         ("df -h", "report.py", False),
     ],
 )

@@ -160,3 +160,6 @@ async def test_the_command_line_keeps_secrets_and_grants(pa):
     assert not (await pa.run("secret", "list")).out
     await pa.run("grants", "add", "command", "df -h")
     assert (await pa.run("grants")).out == "1\tcommand\t= df -h\n"
+    assert (await pa.run("grants", "add", "comand", "df -h", check=False)).code
+    await pa.run("grants", "add", "site", "https://www.a.invalid/page")
+    assert (await pa.run("grants")).out.endswith("2\tsite\ta.invalid\n")
