@@ -97,7 +97,7 @@ def stems(folded: str) -> list[str]:
 def _other_spellings(folded: str) -> Iterator[str]:
     """So that `iphone15` meets `iphone 15`, and `1,250` meets `1250`."""
     for before, number, after in _GLUED.findall(folded):
-        if before or after:
+        if before or after not in ("", "st", "nd", "rd", "th"):
             yield from (before, number, after)
     for number in _GROUPED.findall(folded):
         yield re.sub(r"\D", "", number)
