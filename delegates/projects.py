@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import sys
 import sysconfig
 import tomllib
@@ -18,6 +17,7 @@ from msgspec.structs import replace
 from delegates.git import Git, GitError
 from harness.host.errors import Problem
 from harness.host.language import Text
+from harness.host.system import shell_program
 
 NOT_A_REPOSITORY = Text(
     "{path} is not a git checkout. Run `git init` there and commit once, or check the path.",
@@ -35,6 +35,8 @@ SETTINGS_FILES = (".env", ".env.local", ".env.test")
 REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
 SOURCE = Path(__file__).resolve().parent.parent
 """The folder that this program runs from."""
+OWN_TESTS = "-q tests/qqbot tests/bridge tests/harness/agent"
+"""They cover the bot, and need no program that a job's sandbox lacks."""
 
 
 class Project(Struct, frozen=True, omit_defaults=True):
@@ -108,12 +110,13 @@ def _checkout(path: Path) -> Path:
 
 def _as_itself(project: Project) -> Project:
     """`pa` need not be on the PATH, and scripts/start also installs a new version's libraries."""
-    python = shlex.quote(Path(sys.executable).as_posix().replace("pythonw.exe", "python.exe"))
+    python = shell_program(Path(sys.executable).as_posix().replace("pythonw.exe", "python.exe"))
     pa = (
         f"{python} {'scripts/start' if Path(sys.prefix).resolve() == SOURCE / '.venv' else '-m pa'}"
     )
-    health = f"{pa} doctor --after-deploy"
-    return replace(project, deploy=f"{pa} service restart", health=health, itself=True)
+    check = project.check and f"{project.check} {OWN_TESTS}"
+    deploy, health = f"{pa} service restart", f"{pa} doctor --after-deploy"
+    return replace(project, check=check, deploy=deploy, health=health, itself=True)
 
 
 def _commands(git: Git) -> tuple[str, str, str]:

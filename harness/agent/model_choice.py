@@ -6,20 +6,34 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-import questionary
 from msgspec.structs import replace
 
+from harness.agent.models import Models
 from harness.agent.providers import embedded, llama
-from harness.agent.providers.faults import REMEDIES, Fault
-from harness.agent.providers.vendors import VENDORS, Endpoint, is_key, is_url, with_preset
+from harness.agent.providers.faults import Fault
+from harness.agent.providers.vendors import (
+    VENDORS,
+    Endpoint,
+    ModelConfig,
+    Protocol,
+    has_model,
+    is_key,
+    is_url,
+    with_preset,
+)
 from harness.agent.providers.wire import list_models
-from harness.host.config import Config
+from harness.host import asking
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
 from harness.host.network import Http
+from harness.host.runtime import Runtime
+from harness.host.wizard import Changes, Part, Wizard, failed
+
+KEYS = ("provider", "base_url", "protocol", "name", "api_key", "window", "price", "template")
+"""What described the last model goes with it."""
 
 WHICH = Text("Which model should I use?", "要使用哪个模型？")
 FOUND_KEY = Text("{title}, with the key in {variable}", "{title}，使用 {variable} 中的密钥")
@@ -35,14 +49,12 @@ ADDRESS = Text(
 )
 NOT_URL = Text("Begin with https:// or http://", "请以 https:// 或 http:// 开头")
 PROTOCOL = Text("Which API does it speak?", "它使用哪种接口？")
-PROTOCOLS = {
-    "chat": "OpenAI Chat Completions",
-    "messages": "Anthropic Messages",
-    "responses": "OpenAI Responses",
+PROTOCOLS: dict[str, Protocol] = {
+    "OpenAI Chat Completions": "chat",
+    "Anthropic Messages": "messages",
+    "OpenAI Responses": "responses",
 }
 NAME = Text("Model (Tab lists them):", "模型名称（按 Tab 查看列表）：")
-UNCHECKED = Text("I could not check it: {why}. {remedy}", "无法验证：{why}。{remedy}")
-ANYWAY = Text("Use it all the same?", "仍然使用吗？")
 NO_OLLAMA = Text(
     "Ollama is not running, or has no model. Start it, and run: ollama pull qwen3.5:4b",
     "Ollama 未运行或没有模型。请启动它，然后运行：ollama pull qwen3.5:4b",
@@ -74,24 +86,40 @@ NOT_FETCHED = Text(
     "或自行下载 GGUF 文件（魔搭社区上有）并输入路径；或改用 Ollama 或 API 密钥。",
 )
 NOT_GGUF = Text("{path} is not a GGUF file.", "{path} 不是 GGUF 文件。")
-SAVED = Text("Using {model}. It is saved in {file}.", "将使用 {model}，已保存到 {file}。")
 
 
-def choose_model(config: Config, environ: Mapping[str, str] = os.environ) -> None:
-    """Ask until there is a model, and save it. Ctrl+C raises `KeyboardInterrupt`."""
-    while True:
-        try:
-            if chosen := _choose(environ):
-                break
-        except Problem as problem:
-            print(problem)
-    # What described the last model goes with it.
-    keys = ("provider", "base_url", "protocol", "name", "api_key", "window", "price", "template")
-    config.save({f"model.{key}": getattr(chosen, key) or None for key in keys})
-    print(SAVED(model=with_preset(chosen).label, file=config.path))
+def choose_model(wizard: Wizard, environ: Mapping[str, str] = os.environ) -> None:
+    """Ask, have the model say something, and save it."""
+    last: Endpoint = wizard.config.section("model", ModelConfig)
+
+    def ask() -> Changes:
+        nonlocal last
+        while True:
+            try:
+                last = _choose(environ, last)
+            except Problem as problem:
+                failed(problem)
+            else:
+                return {f"model.{key}": getattr(last, key) or None for key in KEYS}
+
+    def attempt(changes: Changes) -> str:
+        nonlocal last
+        last = replace(last, proxy=changes.get("model.proxy", last.proxy) or "")
+        return wizard.trying(_check)(changes)
+
+    wizard.settle(ask, attempt, "model.proxy")
 
 
-def _choose(environ: Mapping[str, str]) -> Endpoint | None:
+async def _check(runtime: Runtime) -> str:
+    Models(runtime)
+    return await runtime.health.checks()["model"]()
+
+
+MODEL = Part("model", Text("The model", "模型"), choose_model, has_model, _check)
+
+
+def _choose(environ: Mapping[str, str], last: Endpoint) -> Endpoint:
+    """It starts from the last choice, lest a key that is pasted again go to another vendor."""
     hosted = {name: vendor for name, vendor in VENDORS.items() if vendor.variable}
     choices = {
         FOUND_KEY(title=vendor.title, variable=vendor.variable): Endpoint(name, api_key=key)
@@ -100,41 +128,38 @@ def _choose(environ: Mapping[str, str]) -> Endpoint | None:
     }
     choices |= {PASTE_KEY(title=vendor.title): Endpoint(name) for name, vendor in hosted.items()}
     choices |= {OTHER(): Endpoint(), OLLAMA(): Endpoint("ollama"), EMBEDDED(): Endpoint("local")}
-    endpoint = choices[_select(WHICH(), list(choices))]
+    same = {each.provider: title for title, each in choices.items()}.get(last.provider)
+    endpoint = asking.select(WHICH(), choices, same if last.provider or last.base_url else None)
     if endpoint.provider == "local":
         return replace(endpoint, name=_gguf())
     if not endpoint.provider:
-        url = _text(ADDRESS(), lambda text: is_url(text) or NOT_URL())
-        named = [questionary.Choice(title, name) for name, title in PROTOCOLS.items()]
-        protocol = questionary.select(PROTOCOL(), named).unsafe_ask()
-        key = _text(ANY_KEY(), lambda text: is_key(text) or NOT_KEY(), secret=True)
+        url = asking.text(ADDRESS(), last.base_url, lambda text: is_url(text) or NOT_URL())
+        usual = next((title for title, name in PROTOCOLS.items() if name == last.protocol), None)
+        protocol = asking.select(PROTOCOL(), PROTOCOLS, usual)
+        key = asking.secret(ANY_KEY(), valid=lambda text: is_key(text) or NOT_KEY())
         endpoint = Endpoint(base_url=url, protocol=protocol, api_key=key)
     elif endpoint.vendor.variable and not endpoint.api_key:
-        key = _text(KEY(), lambda text: bool(text and is_key(text)) or NOT_KEY(), secret=True)
+        key = asking.secret(KEY(), valid=lambda text: bool(text and is_key(text)) or NOT_KEY())
         endpoint = replace(endpoint, api_key=key)
-    return _with_name(endpoint)
+    return _with_name(replace(endpoint, proxy=last.proxy))
 
 
-def _with_name(endpoint: Endpoint) -> Endpoint | None:
+def _with_name(endpoint: Endpoint) -> Endpoint:
+    usual = endpoint.vendor.model
     names: list[str] = []
     try:
         endpoint, names = asyncio.run(_reach(endpoint))
     except Fault as fault:
-        if endpoint.provider != "ollama":
-            why = str(fault).replace(endpoint.api_key, "…") if endpoint.api_key else fault
-            print(UNCHECKED(why=why, remedy=REMEDIES[fault.kind]()))
-            if not questionary.confirm(ANYWAY(), default=False).unsafe_ask():
-                return None
+        # Some keys may chat and not list, so the verdict is left to the real call.
+        if fault.kind == "key" and usual:
+            return replace(endpoint, name=usual)
     if endpoint.provider == "ollama":
         if not names:
             raise Problem(NO_OLLAMA())
         print(OLLAMA_WINDOW())
-    usual = endpoint.vendor.model
     usual = usual if usual in names or not names else names[0] if len(names) == 1 else ""
-    name = questionary.autocomplete(
-        NAME(), names or [usual], default=usual, validate=lambda text: len(text.split()) == 1
-    ).unsafe_ask()
-    return replace(endpoint, name=name.strip())
+    name = asking.word(NAME(), names, usual, lambda text: len(text.split()) == 1)
+    return replace(endpoint, name=name)
 
 
 async def _reach(endpoint: Endpoint) -> tuple[Endpoint, list[str]]:
@@ -154,9 +179,8 @@ def _gguf() -> str:
     if not embedded.installed():
         _install()
     name = VENDORS["local"].model
-    if _select(GGUF(), [DEFAULT_GGUF(), OWN_GGUF()]) == OWN_GGUF():
-        # A file that is dragged into a terminal arrives in quotes.
-        name = _text(GGUF_NAME(), bool).strip("\"'")
+    if asking.select(GGUF(), {DEFAULT_GGUF(): False, OWN_GGUF(): True}):
+        name = asking.text(GGUF_NAME(), valid=bool)
     try:
         path = Path(llama.fetch(name)).absolute()
         with path.open("rb") as file:
@@ -172,15 +196,6 @@ def _install() -> None:
     command = [sys.executable, "-m", "pip", "install", *embedded.PACKAGES]
     if shutil.which("uv") and not importlib.util.find_spec("pip"):
         command = ["uv", "pip", "install", "--python", sys.executable, *embedded.PACKAGES]
-    if not questionary.confirm(INSTALL()).unsafe_ask() or subprocess.call(command):
+    if not asking.confirm(INSTALL()) or subprocess.call(command):
         raise Problem(NOT_INSTALLED(command=subprocess.list2cmdline(command)))
     importlib.invalidate_caches()
-
-
-def _select(question: str, choices: list[str]) -> str:
-    return str(questionary.select(question, choices).unsafe_ask())
-
-
-def _text(question: str, valid: Callable[[str], bool | str], *, secret: bool = False) -> str:
-    ask = questionary.password if secret else questionary.text
-    return str(ask(question, validate=lambda text: valid(text.strip())).unsafe_ask()).strip()

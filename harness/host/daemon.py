@@ -1,6 +1,5 @@
 """A program as an installed service: what it remembers of the install, and how it starts."""
 
-import asyncio
 import contextlib
 import hashlib
 import json
@@ -59,7 +58,7 @@ class Daemon:
     def install(self) -> str:
         """Register and start it. Returns a warning, if there is one."""
         name = self._program.name
-        self._check()
+        self._program.check_config()
         if not self.process:
             with hold(self._home):  # Raises while it runs in a terminal.
                 pass
@@ -78,7 +77,7 @@ class Daemon:
     def restart(self) -> None:
         """A config that it could not start with leaves the running one alone."""
         self._manager()
-        self._check()
+        self._program.check_config()
         self._restart()
 
     def uninstall(self) -> None:
@@ -103,13 +102,6 @@ class Daemon:
             except Exception as error:
                 print(error if isinstance(error, Problem) else traceback.format_exc())
                 sys.exit(1)
-
-    def _check(self) -> None:
-        async def check() -> None:
-            async with self._program.rehearsal():
-                pass
-
-        asyncio.run(check())
 
     def _restart(self) -> None:
         manager, old, ready = self._manager(), self.process, self._home / self._program.ready

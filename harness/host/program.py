@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.host.errors import Problem
-from harness.host.home import find_home
+from harness.host.home import HomeTaken, find_home, hold
+from harness.host.language import speak, spoken
 
 if TYPE_CHECKING:
     from harness.host.runtime import Runtime
@@ -33,6 +34,25 @@ class Program:
     @property
     def database(self) -> Path:
         return self.home / f"{self.name}.db"
+
+    @property
+    def running(self) -> bool:
+        try:
+            with hold(self.home):
+                return False
+        except HomeTaken:
+            return True
+
+    def check_config(self) -> None:
+        """Raises at a config with which it could not start."""
+
+        async def check() -> None:
+            async with self.rehearsal():
+                pass
+
+        language = spoken()
+        asyncio.run(check())
+        speak(language)
 
     @asynccontextmanager
     async def rehearsal(

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,6 +49,11 @@ def shell_argv(command: str) -> list[str]:
     utf8 = "$OutputEncoding = [Console]::OutputEncoding = [Text.UTF8Encoding]::new()"
     shell = shutil.which("pwsh") or "powershell.exe"
     return [shell, "-NoProfile", "-NonInteractive", "-Command", f"{utf8}; {command}"]
+
+
+def shell_program(path: str) -> str:
+    """The start of a command line that runs this program."""
+    return "& '{}'".format(path.replace("'", "''")) if WINDOWS else shlex.quote(path)
 
 
 def service_check_argv(name: str) -> list[str]:

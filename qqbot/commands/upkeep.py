@@ -11,7 +11,6 @@ from harness.host.backup_commands import backup_command, restore_command
 from harness.host.doctor import daemon, doctor_command
 from harness.host.errors import Problem
 from harness.host.health import Finding
-from harness.host.home import HomeTaken, hold
 from harness.host.language import Text
 from harness.host.program import Program
 from harness.host.runtime import Runtime
@@ -26,11 +25,7 @@ ONLINE = Text("NapCat is connected, and QQ is logged in", "NapCat 已连接，QQ
 
 
 async def _examine(home: Path, seconds: float, required: bool) -> list[Finding]:
-    try:
-        with hold(home):
-            up = False
-    except HomeTaken:
-        up = True
+    up = BOT.running
     async with BOT.rehearsal() as bot:
         checks = bot.health.checks() | {"onebot": partial(_try_napcat, up, seconds * 0.8)}
         found = await upkeep.examine(bot, checks, seconds, database=BOT.database)
@@ -40,16 +35,19 @@ async def _examine(home: Path, seconds: float, required: bool) -> list[Finding]:
 async def _try_napcat(up: bool, seconds: float) -> str:
     """Over a connection of its own, on which no message is taken."""
     async with BOT.rehearsal(lambda home, environ: Runtime(home, "qqbot", environ)) as runtime:
-        onebot = OneBot(runtime)
-        if up and onebot.settings.listen:  # The running bot has the port.
-            state = (BOT.home / STATE_FILE).read_text("utf-8")
-            problem = next((said() for name, said in STATES.items() if name == state), "")
-        else:
-            runtime.start()
-            for _ in range(int(seconds * 20) + 1):
-                await asyncio.sleep(0.05)
-                if (problem := runtime.health.parts["onebot"].problem) != AWAY():
-                    break
+        return await try_napcat(runtime, OneBot(runtime), up, seconds)
+
+
+async def try_napcat(runtime: Runtime, onebot: OneBot, up: bool, seconds: float) -> str:
+    if up and onebot.settings.listen:  # The running bot has the port.
+        state = (BOT.home / STATE_FILE).read_text("utf-8")
+        problem = next((said() for name, said in STATES.items() if name == state), "")
+    else:
+        runtime.start()
+        for _ in range(int(seconds * 20) + 1):
+            await asyncio.sleep(0.05)
+            if (problem := runtime.health.parts["onebot"].problem) != AWAY():
+                break
     if problem:
         raise Problem(problem)
     return ONLINE()
