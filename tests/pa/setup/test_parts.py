@@ -111,7 +111,9 @@ async def test_its_own_checkout_is_offered_as_a_project(new):
     (project,) = saved(new, "projects").values()
     assert project["bridge"] and project["itself"] and sys.executable in project["deploy"]
     assert all((ROOT / word).is_dir() for word in project["check"].split() if "tests/" in word)
-    health = subprocess.run(project["health"], shell=True, env=new.env, capture_output=True)
+    health = subprocess.run(
+        project["health"], shell=True, cwd=ROOT, env=new.env, capture_output=True
+    )
     assert health.returncode == 1 and b"not running" in health.stdout
 
 
