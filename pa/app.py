@@ -1,46 +1,59 @@
 """Where the hub is assembled: one line for each capability."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+import pa.basics
+import pa.browser.capability
+import pa.coding.capability
+import pa.documents.capability
+import pa.files
+import pa.mail.capability
+import pa.mcp.capability
+import pa.memory.capability
+import pa.notion.capability
+import pa.personas
+import pa.qq.capability
+import pa.schedules.capability
+import pa.shell
+import pa.skills
+import pa.specialists
+import pa.spending
+import pa.telegram.channel
+import pa.terminal.channel
+import pa.timetable.capability
+import pa.upkeep
+import pa.vault
+import pa.voice
+import pa.web.capability
 from pa.hub import Hub
-
-# Each module has `install(hub, *needs)`, and what that returns is passed to those that name it.
-CAPABILITIES: dict[str, tuple[str, ...]] = {
-    "pa.basics": (),
-    "pa.spending": (),
-    "pa.telegram.channel": (),
-    "pa.terminal.channel": (),
-    "pa.vault": (),
-    "pa.files": (),
-    "pa.shell": ("pa.files", "pa.vault"),
-    "pa.memory.capability": (),
-    "pa.coding.capability": ("pa.files", "pa.memory.capability"),
-    "pa.notion.capability": ("pa.memory.capability", "pa.coding.capability"),
-    "pa.qq.capability": ("pa.coding.capability", "pa.files"),
-    "pa.browser.capability": ("pa.files", "pa.vault"),
-    "pa.mail.capability": ("pa.files",),
-    "pa.web.capability": ("pa.files",),
-    "pa.documents.capability": ("pa.files",),
-    "pa.voice": ("pa.files",),
-    "pa.personas": (),
-    "pa.specialists": (),
-    "pa.skills": ("pa.files",),
-    "pa.mcp.capability": ("pa.memory.capability", "pa.vault"),
-    "pa.schedules.capability": ("pa.shell", "pa.coding.capability"),
-    "pa.timetable.capability": ("pa.files", "pa.qq.capability", "pa.schedules.capability"),
-    "pa.upkeep": (),
-}
 
 
 def assemble(home: Path, environ: Mapping[str, str] = os.environ) -> Hub:
     hub = Hub(home, environ)
-    made: dict[str, Any] = {}
-    for name, needs in CAPABILITIES.items():
-        if (Path(__file__).parent.parent / f"{name.replace('.', '/')}.py").exists():
-            made[name] = importlib.import_module(name).install(hub, *map(made.get, needs))
+    pa.basics.install(hub)
+    pa.spending.install(hub)
+    pa.telegram.channel.install(hub)
+    pa.terminal.channel.install(hub)
+    vault = pa.vault.install(hub)
+    files = pa.files.install(hub)
+    shell = pa.shell.install(hub, files, vault)
+    memory = pa.memory.capability.install(hub)
+    coding = pa.coding.capability.install(hub, files, memory)
+    pa.notion.capability.install(hub, memory, coding)
+    bridge = pa.qq.capability.install(hub, coding, files)
+    pa.browser.capability.install(hub, files, vault)
+    pa.mail.capability.install(hub, files)
+    pa.web.capability.install(hub, files)
+    pa.documents.capability.install(hub, files)
+    pa.voice.install(hub, files)
+    pa.personas.install(hub)
+    pa.specialists.install(hub)
+    pa.skills.install(hub, files)
+    pa.mcp.capability.install(hub, memory, vault)
+    schedules = pa.schedules.capability.install(hub, shell, coding)
+    pa.timetable.capability.install(hub, files, bridge, schedules)
+    pa.upkeep.install(hub)
     hub.config.check()
     return hub
