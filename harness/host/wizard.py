@@ -286,8 +286,8 @@ def setup_command(
     """`whole` is the wizard when no part is named. It gets any option that the caller adds."""
     by_name = {part.name: part for part in parts}
 
-    @click.command()
-    @click.argument("part", type=click.Choice(list(by_name)), required=False)
+    @click.command(epilog=f"PART is one of: {', '.join(by_name)}.")
+    @click.argument("part", type=click.Choice(list(by_name)), required=False, metavar="[PART]")
     @click.option("--language", type=click.Choice(["en", "zh"]), help="The questions' language.")
     @click.option(
         "--from-env",
