@@ -36,9 +36,11 @@ def install(bot: Bot) -> None:
             groups.switch(line.group, MODES[name.lower()])
         return SWITCHED[groups.mode(line.group)]()
 
-    def mute(line: Line, minutes: str) -> str:
-        if line.group not in groups.listed or not re.fullmatch("[0-9]{0,7}", minutes):
+    def mute(line: Line, span: str) -> str:
+        given = re.fullmatch("(?:([0-9]{1,7}) ?(?:分钟?|m|mins?|minutes?)?)?", span)
+        if line.group not in groups.listed or not given:
             return HELP()
+        minutes = given[1]
         groups.mute(line.group, int(minutes) * 60 if minutes else FOR_EVER)
         return MUTED_FOR(minutes=minutes) if minutes else MUTED()
 

@@ -87,7 +87,8 @@ class Relays:
         said, *quotes = await self._passages(asked, list(others.values()))
         key, last = context.errand, asked[-1]
         # Before the agent has named its projects, the model can only have guessed.
-        project = project[:100] if self._db.get("projects") else ""
+        known = {name.casefold(): name for name in self._db.get("projects", ())}
+        project = known.get(project.strip().casefold(), project[:100]) if known else ""
         follows = next((line.tag for line in quoted if line.tag), "")
         frame = Relay(
             *(key, group, last.name, said, tuple(quotes)),

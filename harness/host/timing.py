@@ -82,12 +82,16 @@ class Timing(Struct, frozen=True, omit_defaults=True):
         return f"{self}{until}"
 
     def __str__(self) -> str:
-        if re.fullmatch(r"\d+ \d+ \* \* [\d*,-]+", self.cron):
-            times = list(islice(CronSim(self.cron, datetime(2024, 1, 1, tzinfo=UTC)), 7))
-            days = sorted({time.weekday() for time in times})
+        if re.fullmatch(r"\d+ [\d,]+ \* \* (\*|[0-7,-]+|mon-fri)", self.cron):
+            fields = CronSim(self.cron, datetime.now(UTC))
+            # In cron, both 0 and 7 are Sunday.
+            days = [day for day in range(7) if fields.weekdays & {day + 1, (day + 1) % 7}]
             named = " ".join(WEEKDAYS().split()[day] for day in days)
             named = DAILY() if len(days) == 7 else WORKDAYS() if days == [*range(5)] else named
-            return f"{named} {times[0]:%H:%M}"
+            clocks = (
+                f"{hour:02}:{minute:02}" for hour in fields.hours for minute in fields.minutes
+            )
+            return " ".join([named, *sorted(clocks)])
         if not self.every:
             return f"cron {self.cron}" if self.cron else ONCE()
         unit = next(unit for unit in reversed(UNITS) if not self.every % UNITS[unit])

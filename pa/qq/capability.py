@@ -15,6 +15,9 @@ from pa.hub import Hub
 if TYPE_CHECKING:
     from bridge.link import Link
 
+Group = Annotated[int, Meta(ge=0, lt=10**18)]
+"""Models write a group's number with quotes or without, and this type takes both."""
+
 
 class QQConfig(Struct, frozen=True):
     owner_id: int = 0

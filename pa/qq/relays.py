@@ -48,8 +48,9 @@ STAGES: dict[str, Stage] = {
 }
 
 FROM_OWNER = Text(
-    "Your QQ account asks, in the chat {group}:", "你的 QQ 账号在聊天 {group} 中提出："
+    "Your QQ account asks, in the group {group}:", "你的 QQ 账号在群 {group} 中提出："
 )
+IN_PRIVATE = Text("Your QQ account asks, in private:", "你的 QQ 账号在私聊中提出：")
 FROM_MEMBER = Text(
     "A member of the QQ group {group} asks. It is account {user}, not yours, named “{name}”:",
     "QQ 群 {group} 的一位成员提出请求。账号是 {user}（不是你的），昵称“{name}”：",
@@ -160,7 +161,8 @@ class Relays:
         return str(path)
 
     def _card(self, number: int, ask: _Ask, name: str, why: str) -> Post:
-        heading = FROM_OWNER if ask.user == self._owner else FROM_MEMBER
+        own = FROM_OWNER if ask.group.isdigit() else IN_PRIVATE
+        heading = own if ask.user == self._owner else FROM_MEMBER
         lines = [heading(group=ask.group, user=ask.user, name=plain(name)), fenced(ask.words)]
         for author, text in ask.quotes:
             lines += [WITH(author=author or SHARED()), fenced(text)]

@@ -25,9 +25,7 @@ from harness.host.language import Text
 from pa.files import Files
 from pa.hub import Hub
 from pa.policy import Permit
-from pa.qq.capability import check_group
-
-Group = Annotated[str, Meta(pattern="^[0-9]{1,20}$")]
+from pa.qq.capability import Group, check_group
 
 POST = Text("Post this in the QQ group {group}?", "要把这条消息发到 QQ 群 {group} 吗？")
 CONNECTED = Text("connected", "已连接")
@@ -56,18 +54,19 @@ def install(hub: Hub, link: Link, dialer: Dialer, files: Files) -> None:
             room -= len(attached[-1].data)
         if not (text.strip() or attached):
             raise Problem("There is nothing to post. Give text or paths.")
-        await check_group(link, group)
+        await check_group(link, str(group))
         names = (f"{f.name} ({hashlib.sha256(f.data).hexdigest()[:16]})" for f in attached)
         details = "\n".join((text, *names)).strip()
-        hub.policy.require(context, Permit("group", POST(group=group), details, (group,)))
-        link.send(Announcement(group, text, tuple(attached)))
+        hub.policy.require(context, Permit("group", POST(group=group), details, (str(group),)))
+        link.send(Announcement(str(group), text, tuple(attached)))
         when = "now" if link.connected else "once the bot is connected"
         return f"Queued; it is posted {when}. The owner is told if that fails."
 
     async def qq_discussed(group: Group, hours: Annotated[float, Meta(gt=0)] = 24) -> Outside:
         """What a QQ group said in the last hours, summarised if it is long."""
         try:
-            return Outside(f"QQ group {group}", await dialer.ask(AskDiscussion(group, hours), str))
+            chat = await dialer.ask(AskDiscussion(str(group), hours), str)
+            return Outside(f"QQ group {group}", chat)
         except Problem as problem:  # Its words may be the bot's.
             return Outside("the QQ bot", f"Error: {problem}")
 

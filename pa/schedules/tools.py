@@ -48,7 +48,7 @@ class Allow(Struct, frozen=True, forbid_unknown_fields=True):
     sites, start coding jobs in these projects, run these exact commands with access=host."""
 
     recipients: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
+    groups: tuple[int, ...] = ()
     sites: tuple[str, ...] = ()
     projects: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
@@ -237,7 +237,7 @@ class Schedules:
         _check_length(job)
         allow = allow or Allow()
         wanted = [("recipient", address.strip().lower()) for address in allow.recipients]
-        wanted += [("group", group) for group in allow.groups]
+        wanted += [("group", str(group)) for group in allow.groups]
         wanted += [("site", addresses.site(addresses.parse(site))) for site in allow.sites]
         wanted += [("project", project) for project in allow.projects]
         warnings = [permit.title for permit in checks]

@@ -24,7 +24,7 @@ from pa.files import Files
 from pa.hub import Hub
 from pa.markdown import fenced
 from pa.policy import Permit
-from pa.qq.capability import check_group
+from pa.qq.capability import Group, check_group
 from pa.schedules.jobs import Job
 from pa.schedules.tools import Allow, Schedules
 from pa.timetable.courses import Course, Holiday, Source, Swap, as_courses, build, spans
@@ -50,6 +50,7 @@ SAVED = Text(
     "The timetable is saved. Your phone's calendar can import this file.",
     "课表已保存。这个文件可以导入手机日历。",
 )
+TIMETABLE = Text("Timetable", "课表")
 BEGINS = Text("{name}: week 1 begins on {start}", "{name}：第 1 周从 {start} 开始")
 POSTED = Text(
     "Posted in the QQ group {group} at {at} ({zone})", "每晚 {at}（{zone}）发到 QQ 群 {group}"
@@ -79,13 +80,13 @@ class Timetables:
         period_times: tuple[str, ...] | None = None,
         holidays: tuple[Holiday, ...] | None = None,
         swaps: tuple[Swap, ...] | None = None,
-        group: Annotated[str, Meta(pattern="^[0-9]{0,20}$")] | None = None,
+        group: Group | None = None,
         post_at: Annotated[str, Meta(pattern="^(1[2-9]|2[0-3]):[0-5][0-9]$")] | None = None,
     ) -> str:
         """Save a timetable, from an .ics path or from courses. What is left out stays as it was;
         a list replaces the whole list. `term_start` is the Monday of week 1, and `period_times`
         is like ["08:00-08:45", …]. With a QQ `group`, the bot posts the next day's classes at
-        `post_at` (21:00); "" stops that. Give a `name` only for another person's timetable.
+        `post_at` (21:00); 0 stops that. Give a `name` only for another person's timetable.
         """
         from pa.timetable import ics as calendar
 
@@ -103,7 +104,8 @@ class Timetables:
             source = replace(source, imported=imported, courses=courses)
         elif courses:
             source = replace(source, imported=(), courses=courses)
-        kept = _updated(old or _Kept(), source=source, group=group, post_at=post_at)
+        chat = None if group is None else str(group or "")
+        kept = _updated(old or _Kept(), source=source, group=chat, post_at=post_at)
         term = build(name, source)
         if ics or courses:
             self._schedules.runs.done(context)
@@ -114,7 +116,7 @@ class Timetables:
         if old and kept.group in (old.group, "") and summary != before:
             gone = [f"− {line}" for line in before if line not in summary]
             come = [f"+ {line}" for line in summary if line not in before]
-            title, summary = CHANGED(), [name, *gone, *come]
+            title, summary = CHANGED(), [_title(name), *gone, *come]
         else:
             title = PUBLISH() if kept.group else CHANGED()
         details = "\n".join(summary)
@@ -143,7 +145,7 @@ class Timetables:
     async def remove_timetable(self, context: Context, name: Name = USUAL) -> str:
         """Forget a timetable, and end its posts and its refresh."""
         self._known(name)
-        self._hub.policy.require(context, Permit("timetable", WITHDRAW(), name))
+        self._hub.policy.require(context, Permit("timetable", WITHDRAW(), _title(name)))
         with self._hub.db.transaction():
             self._store(name, None, None)
             if refresh := self._book.get(f"timetable {name}"):
@@ -213,6 +215,10 @@ def _updated(struct: S, **changes: object) -> S:
     return replace(struct, **{key: value for key, value in changes.items() if value is not None})
 
 
+def _title(name: str) -> str:
+    return TIMETABLE() if name == USUAL else name
+
+
 def _listed(days: list[tuple[Term, date]]) -> Outside:
     text = "\n\n".join(f"{term.name}: {term.describe(day)}" for term, day in days)
     return Outside("the timetable", text)
@@ -223,7 +229,7 @@ def _summary(term: Term, kept: _Kept, zone: ZoneInfo) -> list[str]:
     weeks: dict[tuple[int, str, str], list[int]] = defaultdict(list)
     for lesson in term.lessons:
         weeks[lesson.day.weekday(), weekday(lesson.day), str(lesson)].append(term.week(lesson.day))
-    lines = [BEGINS(name=term.name, start=term.start)]
+    lines = [BEGINS(name=_title(term.name), start=term.start)]
     lines += [POSTED(group=kept.group, at=kept.post_at, zone=zone)] * bool(kept.group)
     lines += [f"{key[1]} {key[2]}, {WEEKS(weeks=spans(weeks[key]))}" for key in sorted(weeks)]
     # Days in a row have the same distance from their place in the list.

@@ -191,7 +191,7 @@ async def test_only_admins_and_the_owner_switch_and_mute(open_bot, napcat, bot_m
     await ask("/mute", name="主人")
     assert not bot.groups.muted(str(GROUP))
     await ask(" ／mode　闲聊", role="admin")
-    await ask("/mute 30", user=OWNER)
+    await ask("/mute 30分钟", user=OWNER)
     await eventually(lambda: not bot.sender.backlog())
     bot = await open_bot()
     assert bot.groups.mode(str(GROUP)) == "banter"

@@ -62,7 +62,7 @@ async def test_a_whole_term_with_the_agents_pc_off(open_hub, open_bot, model, bo
     bot, owner = await start_bot(), await Rota(open_hub, model).open(**settings["pa"])
     owner.hub.start()
     await eventually(lambda: bot.link.connected)
-    (card,) = await owner.ask("set_timetable", group=str(GROUP), **TERM)
+    (card,) = await owner.ask("set_timetable", group=GROUP, **TERM)
     assert "Mon 08:00-09:40 高数 A101, weeks 1-4,6-8,10-16" in card.text
     assert "2027-10-01 – 2027-10-07: 国庆" in card.text
     assert not clock.books[0].live()

@@ -81,7 +81,7 @@ def test_a_daily_time_comes_once_a_day_all_year(name, hour, minute, cron):
     [
         ("0 8 * * 1-5", "Mon to Fri 08:00"),
         ("30 21 * * * until 2027-03-12", "daily 21:30, until 2027-03-12"),
-        ("0 0 * * 0,3", "Wed Sun 00:00"),
+        ("0 0,20 * * 0,3", "Wed Sun 00:00 20:00"),
         ("0 8 1 * *", "cron 0 8 1 * *"),
     ],
 )

@@ -119,7 +119,7 @@ async def test_an_unclear_project_is_asked_for(join, projects, relay, napcat):
     hub, _, owner = await join(projects | {"projects__diary__bridge": "true"})
     await relay("fix it")
     await owner.tap(await owner.expect("fix it"), "Start a job on diary")
-    await napcat.expect("started", reply_to=await relay("fix that", project="blog"))
+    await napcat.expect("started", reply_to=await relay("fix that", project="Blog"))
     assert {job.title: job.project for job in jobs(hub)} == {"fix it": "diary", "fix that": "blog"}
 
 
@@ -171,7 +171,7 @@ async def test_a_post_waits_for_a_tap_and_wakes_no_model(join, napcat, model, bo
     await eventually(lambda: len(napcat.sent) == 2)
     assert (napcat.sent[0].text, napcat.sent[1].files) == ("今晚停电 [CQ:at,qq=all]", [PNG])
 
-    model.script(post, call("qq_post", group=str(OTHER_GROUP), text="hi"))
+    model.script(post, call("qq_post", group=OTHER_GROUP, text="hi"))
     (card,) = await owner.say("again, and the others")
     assert str(OTHER_GROUP) in card.text
     await eventually(lambda: len(napcat.sent) == 4)
