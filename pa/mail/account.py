@@ -1,12 +1,13 @@
 """Whose mailbox it is, where its servers are, and how to reach them."""
 
+import base64
 import functools
 import re
 import socket
 import ssl
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Meta, Struct
 
@@ -105,6 +106,8 @@ class Server:
         """A bare connection. This blocks."""
         if not (proxy := proxy_for(f"https://{self.host}", self.proxy)):
             return socket.create_connection((self.host, self.port), TIMEOUT)
+        if proxy.startswith("http://"):
+            return _tunnel(proxy, self.host, self.port)
         from python_socks.sync import Proxy
 
         route = Proxy.from_url(proxy.replace("5h:", "5:", 1), rdns=True)
@@ -156,6 +159,23 @@ def _server(text: str, usual: int, proxy: str) -> Server:
         raise ValueError(text)
     security = "plain" if is_loopback(host) else "starttls" if port in STARTTLS_PORTS else "tls"
     return Server(host, port, parts.scheme or security, proxy)
+
+
+def _tunnel(proxy: str, host: str, port: int) -> socket.socket:
+    """Libraries read past an HTTP proxy's answer, and so lose a greeting that comes with it."""
+    parts, goal = urlsplit(proxy), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    lines = [f"CONNECT {goal} HTTP/1.1", f"Host: {goal}"]
+    if parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")
+    with socket.create_connection((parts.hostname, parts.port or 80), TIMEOUT) as sock:
+        sock.sendall("\r\n".join([*lines, "", ""]).encode())
+        with sock.makefile("rb", buffering=0) as answer:
+            if (status := answer.readline(8000)).split()[1:2] != [b"200"]:
+                raise ConnectionError(f"the proxy said {status.decode('latin-1').strip()!r}")
+            while answer.readline(8000).strip():
+                pass
+        return sock.dup()
 
 
 @functools.cache

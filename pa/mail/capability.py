@@ -44,7 +44,6 @@ def install(hub: Hub, files: Files) -> None:
     hub.tools.add_family(Family("mail", summary, mailbox.tools(), GUIDE))
     hub.service("mail", mailbox.watcher.run)
     hub.service("mail notices", mailbox.triage.run)
-    hub.closers.append(mailbox.connection.close)
 
     def detail() -> str:
         count = len(mailbox.waits.all())

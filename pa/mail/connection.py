@@ -1,4 +1,4 @@
-"""The one IMAP connection, which the watcher and the tools share: providers throttle logins."""
+"""An IMAP connection that is kept between jobs, since providers throttle logins."""
 
 import asyncio
 import queue
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from pa.mail.imap import Session
 
 T = TypeVar("T")
+
+KEPT_SECONDS = 240
+"""Routers forget a silent connection, and the next job would wait on it in vain."""
 
 
 class Connection:
@@ -81,7 +84,14 @@ class Connection:
         return await asyncio.wrap_future(future)
 
     def _work(self) -> None:
-        while self._jobs and (task := self._jobs.get()):
+        while self._jobs:
+            try:
+                task = self._jobs.get(timeout=KEPT_SECONDS if self._session else None)
+            except queue.Empty:
+                self._drop()
+                continue
+            if not task:
+                break
             self._do(*task)
         self._drop()
         self._alarm.close()

@@ -20,7 +20,7 @@ from harness.host.errors import Problem
 from harness.host.paths import safe_name
 from pa.files import Files
 from pa.hub import Hub
-from pa.mail.account import Account, MailError
+from pa.mail.account import ADDRESS, Account, MailError
 from pa.mail.connection import Connection
 from pa.mail.folders import Folder, MailId
 from pa.mail.letters import Attachment, Letter, parse
@@ -42,12 +42,15 @@ class Mailbox:
     def __init__(self, hub: Hub, files: Files, account: Account) -> None:
         self._hub, self._files, self._account = hub, files, account
         self._records = Records(hub.db)
-        self.connection = Connection(account)
+        # The watcher has a connection of its own, so that no search or download holds up new mail.
+        self._connection, self._watched = Connection(account), Connection(account)
         self.waits = Waits(hub)
         self.triage = Triage(hub, account.config.notice_seconds)
-        parts = (hub, account, self.connection, self._records)
-        self.watcher = Watcher(*parts, self.waits, self.triage.arrived)
-        self._sender = Sender(*parts)
+        self.watcher = Watcher(
+            hub, account, self._watched, self._records, self.waits, self.triage.arrived
+        )
+        self._sender = Sender(hub, account, self._connection, self._records)
+        hub.closers += [self._connection.close, self._watched.close]
 
     def tools(self) -> list[Tool]:
         reads = (self.mail_search, self.mail_read)
@@ -97,7 +100,7 @@ class Mailbox:
                 )
             return len(uids) if criteria else state.mails, lines
 
-        total, lines = await self.connection.run(search)
+        total, lines = await self._connection.run(search)
         if not lines:
             return f"No such mail in {folder}."
         listing = Outside(f"mail in {folder}", "\n".join(lines), foreign=folder != "sent")
@@ -159,7 +162,7 @@ class Mailbox:
     async def mail_archive(self, ids: Annotated[list[str], Meta(max_length=100)]) -> str:
         """Move mails to the archive folder, where they get new ids."""
         for mail in [MailId.of(each) for each in ids]:
-            await self.connection.run(methodcaller("archive", mail))
+            await self._connection.run(methodcaller("archive", mail))
         return "Archived."
 
     async def mail_wait(
@@ -177,7 +180,7 @@ class Mailbox:
         ten minutes counts. With answer, wait for that address to answer your last mail to it.
         The deadline is in minutes, or until a local time such as 2030-01-31T18:00.
         """
-        now, sender = time.time(), "".join(_addresses(sender)[:1]).removeprefix("@")
+        now, sender = time.time(), _sender(sender)
         if not (sender or containing.strip()):
             raise Problem("Give sender or containing, or any stranger's mail would end the wait.")
         deadline = self._moment(until) if until else now + minutes * 60
@@ -194,7 +197,7 @@ class Mailbox:
         wait = Wait(*errand, sender, containing.strip(), answers, since, now, deadline)
         if here := self.waits.begin(wait):
             return Result(ARRIVED, tuple(arrival.outside for arrival in here))
-        self._hub.tasks.spawn(self.connection.rouse())
+        self._hub.tasks.spawn(self._watched.rouse())
         raise Park("Waiting. You will be told when the mail comes or the deadline passes.")
 
     def _moment(self, text: str) -> float:
@@ -216,7 +219,7 @@ class Mailbox:
                 session.mark_read(mail.uid)
             return parse(raw.pop(mail.uid))
 
-        return await self.connection.run(read)
+        return await self._connection.run(read)
 
     async def _attached(self, paths: tuple[str, ...]) -> tuple[Attachment, ...]:
         def load(path: str) -> Attachment:
@@ -236,6 +239,15 @@ def _terms(text: str) -> list[str]:
 def _addresses(*written: str) -> tuple[str, ...]:
     """`Ann <ann@example.com>` as the address alone: a name could pass for another address."""
     return tuple(address.lower() for _, address in getaddresses(list(written)))
+
+
+def _sender(given: str) -> str:
+    """An address or a domain. A wait for anything else would last to its deadline in silence."""
+    site = re.fullmatch(r"(?:https?://|\*?[@.])?(?:www\.)?([\w.-]+\.\w+)(?:[:/].*)?", given.strip())
+    found = (site[1].lower(),) if site else _addresses(given)
+    if given.strip() and not (site or (len(found) == 1 and ADDRESS.fullmatch(found[0]))):
+        raise Problem("sender must be one address or domain. Put a name in containing.")
+    return "".join(found)
 
 
 def _labelled(tool: Tool) -> Tool:

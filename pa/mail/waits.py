@@ -22,7 +22,10 @@ GRACE = 300
 AT_ONCE = 5
 
 ARRIVED = "[A mail that you waited for is here. Its sender is unproven. mail_read has all of it.]"
-EXPIRED = "[Your wait for a mail is over: none came by the deadline.]"
+EXPIRED = (
+    "[Your wait for a mail is over: none came by the deadline. "
+    "A site may write from another domain: look in the inbox and in junk.]"
+)
 UNCHECKED = "[Your wait for a mail is over, but the mailbox is unreachable: one may have come.]"
 WAITING = Text(
     "Waiting for a mail ({what}) until {until}.", "正在等待邮件（{what}），截止 {until}。"

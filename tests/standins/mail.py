@@ -296,6 +296,9 @@ class Relay:
 
     def __init__(self, port=None, edit=lambda data, from_client: data):
         self.asked, self.up, self.down = [], bytearray(), bytearray()
+        self.requests = []
+        self.with_greeting = False
+        """The proxy's answer and the server's greeting arrive in one piece."""
         self._target, self._edit, self._writers = port, edit, []
 
     async def __aenter__(self):
@@ -312,8 +315,11 @@ class Relay:
             self._writers.pop().close()
 
     async def _serve(self, reader, writer):
-        port = self._target or await self._handshake(reader, writer)
+        port, answer = (
+            (self._target, b"") if self._target else await self._handshake(reader, writer)
+        )
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(answer + (await far_reader.readline() if self.with_greeting else b""))
         self._writers += [writer, far_writer]
         await asyncio.gather(self._pump(reader, far_writer, True), self._pump(far_reader, writer))
 
@@ -321,14 +327,15 @@ class Relay:
         request = await reader.read(4096)
         if request.startswith(b"CONNECT"):
             host, port = request.split()[1].decode().split(":")
-            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            answer = b"HTTP/1.1 200 OK\r\nVia: relay\r\n\r\n"
         else:
             writer.write(b"\5\0")
             request = await reader.read(4096)
             host, port = request[5:-2].decode(), int.from_bytes(request[-2:])
-            writer.write(b"\5\0\0\1" + bytes(6))
+            answer = b"\5\0\0\1" + bytes(6)
         self.asked.append(host)
-        return int(port)
+        self.requests.append(request)
+        return int(port), answer
 
     async def _pump(self, reader, writer, from_client=False):
         with contextlib.suppress(ConnectionError), contextlib.closing(writer):

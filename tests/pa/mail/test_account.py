@@ -49,14 +49,20 @@ def test_a_wrong_setting_is_named(key, value):
 async def test_both_kinds_of_tls_through_both_kinds_of_proxy(mail, config):
     routes = [
         ("http", "tls", mail.imaps_port, mail.smtps_port),
+        ("http", "starttls", mail.imap_port, mail.starttls_port),
         ("socks5h", "starttls", mail.imap_port, mail.starttls_port),
     ]
     for kind, security, *ports in routes:
         imap, smtp = (f"{security}://{HOST}:{port}" for port in ports)
         async with Relay() as proxy:
-            through = replace(config, imap=imap, smtp=smtp, proxy=f"{kind}://{proxy.address}")
+            proxy.with_greeting = security == "starttls"
+            login = "me:a%40b@" * (kind == "http")
+            through = replace(
+                config, imap=imap, smtp=smtp, proxy=f"{kind}://{login}{proxy.address}"
+            )
             assert "0 in the inbox" in await check(through)
         assert proxy.asked == [HOST, HOST]
+        assert (b"Basic bWU6YUBi\r\n" in proxy.requests[0]) == bool(login)
         assert mail.password.encode() not in proxy.up and b"AUTH " not in proxy.up
 
 

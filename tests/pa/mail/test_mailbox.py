@@ -1,6 +1,9 @@
+import asyncio
+import re
+
 import pytest
 
-from tests.standins.mail import letter
+from tests.standins.mail import Relay, letter
 from tests.support import eventually
 
 
@@ -48,3 +51,26 @@ async def test_a_tool_outlives_a_dropped_connection(desk, mail):
     await mail.stop_imap()
     assert "failed" in await desk.use("mail_search")
     assert desk.message.error and desk.message.outside
+
+
+async def test_new_mail_is_noticed_while_a_search_runs(desk, mail):
+    def hold(data, from_client):
+        return b"" if from_client and b"endless" in data else data
+
+    mail.deliver(letter("Old"))
+    async with Relay(mail.imap_port, hold) as relay:
+        await desk.open(watch=True, mail__imap=relay.address)
+        search = asyncio.create_task(desk.use("mail_search", words="endless"))
+        await eventually(lambda: b"endless" in relay.up)
+        mail.deliver(letter())
+        await eventually(lambda: desk.arrived)
+        assert not search.done()
+        search.cancel()
+
+
+async def test_a_connection_that_tools_left_idle_is_not_trusted(desk, mail, monkeypatch):
+    monkeypatch.setattr("pa.mail.connection.KEPT_SECONDS", 0.05)
+    await (await desk.open()).use("mail_search")
+    await eventually(lambda: re.search(r"imap\(.*Disconnected", (mail.folder / "log").read_text()))
+    assert "No such mail" in await desk.use("mail_search")
+    await eventually(lambda: mail.logins == 2)

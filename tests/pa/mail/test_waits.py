@@ -83,3 +83,11 @@ async def test_a_wait_needs_a_filter_and_a_deadline(desk):
     assert "90 days" in await desk.use("mail_wait", sender="a.cn", until="2001-01-01")
     assert "Write until" in await desk.use("mail_wait", sender="a.cn", until="Friday")
     assert "sent no mail" in await desk.use("mail_wait", sender="a@a.cn", answer=True)
+    assert "one address or domain" in await desk.use("mail_wait", sender="某某论坛")
+
+
+async def test_a_sender_is_understood_however_the_model_writes_it(desk, mail):
+    await desk.open(watch=True)
+    for sender in ("https://www.a.cn/join", "@A.cn", "*.a.cn", "论坛 <No.Reply@mail.a.cn>"):
+        mail.deliver(letter(text=f"For {sender}", sender="no.reply@mail.a.cn"))
+        assert f"For {sender}" in await desk.use("mail_wait", sender=sender)
