@@ -6,6 +6,7 @@ import re
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
 from playwright.async_api import ElementHandle, FilePayload, Frame
 from yarl import URL
 
@@ -37,10 +38,31 @@ SCROLL = """(root, screens) => {
     box ??= [...root.querySelectorAll("*")].filter(scrolls).sort((a, b) => b.clientHeight - a.clientHeight)[0];
     box?.scrollBy({top: screens * Math.min(box.clientHeight, innerHeight) * 0.9, behavior: "instant"});
 }"""
+# A login form has two fields, the second for a password, and perhaps boxes to tick.
+LOGIN_PARTS = """elements => {
+    const all = [...elements[0].form?.elements ?? []].filter(e => e.checkVisibility());
+    const submit = all.find(e => ["submit", "image"].includes(e.type));
+    const [name, password, more] = all.filter(e => e.matches(
+        "select, textarea, input:not([type=checkbox], [type=submit], [type=image], [type=button], [type=reset])"));
+    if (more || password?.type != "password" || !elements.every(e => all.includes(e))) return [];
+    return elements.map(e => e == name ? "name" : e == password ? "password"
+        : e == submit ? "submit" : e.type == "checkbox" ? "box" : "");
+}"""
 SCREENS = {"": 1, "down": 1, "up": -1, "bottom": 10_000, "top": -10_000}
 
 
-async def describe(seat: Seat, step: Step) -> Target:
+async def describe(seat: Seat, steps: list[Step]) -> list[Target]:
+    targets = [await _target(seat, step) for step in steps]
+    if not any(step.do == "secret" for step in steps):
+        return targets
+    found = {each.ref: await _element(seat, each.ref) for each in targets if each.ref}
+    elements, frames = zip(*found.values(), strict=True)
+    parts = await frames[0].evaluate(LOGIN_PARTS, [*elements]) if len(set(frames)) == 1 else []
+    named = dict(zip(found, parts, strict=False))
+    return [replace(each, part=named.get(each.ref, "")) for each in targets]
+
+
+async def _target(seat: Seat, step: Step) -> Target:
     if step.ref != "":
         node = seat.find(str(step.ref))
         frame = (await _element(seat, node["ref"]))[1]
@@ -158,7 +180,7 @@ async def _element(seat: Seat, ref: str) -> tuple[ElementHandle, Frame]:
 async def _fill(element: ElementHandle, value: str) -> None:
     kind = await element.evaluate(KIND)
     if kind in ("checkbox", "radio", "switch"):
-        if value not in ("true", "false"):
+        if (value := value.lower()) not in ("true", "false"):
             raise Problem(f"A {kind} takes true or false.")
         await element.set_checked(value == "true", timeout=ELEMENT_MS)
     elif kind == "select":

@@ -20,7 +20,6 @@ from playwright.async_api import (
     Route,
     ViewportSize,
     WebSocketRoute,
-    async_playwright,
 )
 from yarl import URL
 
@@ -35,7 +34,19 @@ from pa.browser.wire import Setup
 WINDOW: ViewportSize = {"width": 1024, "height": 768}
 LARGEST_DOWNLOAD = 1 << 30
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "microsoft-edge")
+FEATURES_OFF = (
+    # The address bar's two hidden pages take a third of the work of starting.
+    "WebUIOmniboxPopup", "WebUIOmniboxAimPopup",
+    # Only one such list counts, so ours must hold all of Playwright's.
+    "AimEnabled", "AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync",
+    "DestroyProfileOnBrowserClose", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades",
+    "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PaintHolding",
+    "PreconnectToSearch", "SuppressFullscreenFromUnfocusedView", "TcpPortRandomizationWin",
+    "ThirdPartyStoragePartitioning", "msEdgeUpdateLaunchServicesPreferredVersion",
+    "msForceBrowserSignIn",
+)  # fmt: skip
 FLAGS = [
+    f"--disable-features={','.join(FEATURES_OFF)}",
     "--proxy-bypass-list=<-loopback>",
     # UDP would go round the gate.
     "--disable-quic",
@@ -85,23 +96,28 @@ class Chromium:
         self._addresses, self._folder = Addresses(setup.addresses), Path(setup.folder)
         self._jar, self._cookies = self._folder / "cookies.json", ""
         self._ours: dict[str, Page] = {}
+        self._blank: Page | None = None
+        """The tab that the browser started with, until it is used."""
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with async_playwright() as playwright:
-            await (self._attach if self.config.attach else self._launch)(playwright)
-            self.context.set_default_timeout(self.config.page_seconds * 1000)
-            if self.config.folders:
-                await self.context.route("file://**", self._vet_file)
-            try:
-                yield
-            finally:
-                with contextlib.suppress(Error):
-                    await self.keep_cookies()
-                    for page in list(self._ours.values()):
-                        await page.close()
-                    if not self.config.attach:
-                        await self.context.close()
+    async def running(self, playwright: Playwright) -> AsyncIterator[None]:
+        await (self._attach if self.config.attach else self._launch)(playwright)
+        self.context.set_default_timeout(self.config.page_seconds * 1000)
+        if self.config.folders:
+            await self.context.route("file://**", self._vet_file)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Error):
+                await self.keep_cookies()
+                for page in list(self._ours.values()):
+                    await page.close()
+                if not self.config.attach:
+                    await self.context.close()
+
+    async def new_tab(self) -> Page:
+        page, self._blank = self._blank, None
+        return page or await self.context.new_page()
 
     async def keep_cookies(self) -> None:
         """Chromium drops session cookies when it exits, and recent ones when it crashes."""
@@ -165,7 +181,10 @@ class Chromium:
         session.on("Fetch.authRequired", sign_in)
         only = [{"urlPattern": NOWHERE}]
         await session.send("Fetch.enable", {"handleAuthRequests": True, "patterns": only})
-        await page.goto(NOWHERE)
+        await page.evaluate("url => fetch(url, {mode: 'no-cors', credentials: 'include'})", NOWHERE)
+        await session.detach()
+        # A browser with a window would quit with its last tab, so it keeps this one.
+        self._blank = page if self.config.headless else None
         with contextlib.suppress(OSError, ValueError, Error):
             await self.context.add_cookies(json.loads(self._jar.read_bytes()))
 

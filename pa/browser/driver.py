@@ -6,7 +6,6 @@ names a seat that the owner handed back from the live view. It ends when its inp
 
 import asyncio
 import contextlib
-import os
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -16,7 +15,7 @@ from weakref import WeakValueDictionary
 
 import filelock
 import msgspec
-from playwright.async_api import Error, Request
+from playwright.async_api import Error, Playwright, Request
 
 from harness.host.errors import Problem, describe
 from harness.host.language import Language, speak
@@ -66,7 +65,7 @@ class Driver:
         if seat.dialog and any(step.ref != "" for step in steps):
             raise Problem("Answer the dialog first, in a step with no ref.")
         async with asyncio.timeout(self._chromium.config.page_seconds):
-            return [await actions.describe(seat, step) for step in steps]
+            return await actions.describe(seat, steps)
 
     async def act(self, seat: Seat, moves: list[Move]) -> View:
         async def run() -> None:
@@ -201,14 +200,14 @@ async def _read(driver: Driver, tasks: Tasks) -> None:
             call.cancel()
 
 
-async def main() -> None:
+async def serve(playwright: Playwright) -> None:
     language, setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Language, Setup])
     speak(language)
     chromium, tasks = Chromium(setup), Tasks()
     try:
         # The driver of a hub that was killed may still be closing the profile.
         with filelock.FileLock(Path(setup.folder) / "lock", timeout=30):
-            async with chromium.running():
+            async with chromium.running(playwright):
                 over = asyncio.Event()
                 chromium.context.on("close", lambda _: over.set())
                 tasks.spawn(_read(Driver(chromium), tasks)).add_done_callback(lambda _: over.set())
@@ -217,8 +216,3 @@ async def main() -> None:
                 await tasks.close()
     except Exception as error:
         _write(1, None, _explain(error))
-    os._exit(0)  # A thread may still be waiting for input.
-
-
-if __name__ == "__main__":
-    asyncio.run(main())

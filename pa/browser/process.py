@@ -93,9 +93,10 @@ class Process:
         folder = Path(self._setup.folder)
         folder.mkdir(mode=0o700, exist_ok=True)
         also = {name: os.environ[name] for name in ALSO_INHERITED if name in os.environ}
+        also["NODE_COMPILE_CACHE"] = str(folder / "compiled")  # Playwright then starts sooner.
         with (folder / "driver.log").open("wb") as log:
             self._child = child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "pa.browser.driver"),
+                *(sys.executable, "-m", "pa.browser"),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from playwright.async_api import Dialog, Download, Error, Locator, Page, Request, Response
+from playwright.async_api import Dialog, Download, Error, Frame, Locator, Page, Request, Response
 
 from harness.host.errors import Problem
 from pa.browser import snapshot
@@ -27,11 +27,19 @@ SETTLE_SECONDS = 3
 HIDDEN = "•••"
 NO_PAGE = "No page is open. Use browser_open."
 STUCK = "The page does not respond. Read it again later, or open it again."
-QUIET = """() => new Promise(done => {
-    let timer = setTimeout(done, 40);
-    const watcher = new MutationObserver(() => { clearTimeout(timer); timer = setTimeout(done, 40); });
+LOADING = "The page is still loading. Wait if something is missing."
+# Waits for 40 ms with no change. In a document that came within the last `age` ms, they count from
+# the last thing that it loaded. True if all of it has been parsed.
+QUIET = """age => new Promise(done => {
+    const now = performance.now(), [page] = performance.getEntriesByType("navigation");
+    const ends = performance.getEntriesByType("resource").map(each => each.responseEnd);
+    const last = Math.max(page?.domContentLoadedEventEnd || now, ...ends);
+    const end = () => { watcher.disconnect(); done(document.readyState != "loading"); };
+    // The browser lists no more than 250 loads.
+    let timer = setTimeout(end, now < age && ends.length < 250 ? last + 40 - now : 40);
+    const watcher = new MutationObserver(() => { clearTimeout(timer); timer = setTimeout(end, 40); });
     watcher.observe(document, {subtree: true, childList: true, characterData: true, attributes: true});
-    setTimeout(() => { watcher.disconnect(); done(); }, 400);
+    setTimeout(end, 400);
 })"""
 
 
@@ -75,7 +83,7 @@ class Seat:
             await self.page.close()
             new_tab = True
         if new_tab or not self.tabs:
-            await self._adopt(await self.chromium.context.new_page())
+            await self._adopt(await self.chromium.new_tab())
         try:
             await self.unless_dialog(self.page.goto(url, wait_until="commit"))
         except Error as error:
@@ -151,19 +159,18 @@ class Seat:
             if not await self.until(lambda: idle(only_pages=True), self._patience):
                 break
             await self.until(idle, deadline - time.monotonic())
-            page = self.page
-            try:
-                # Counting loads Playwright's script, which the snapshot would have to wait for.
-                quiet = asyncio.gather(page.evaluate(QUIET), self.locate("").count())
-                await self.unless_dialog(asyncio.wait_for(quiet, 1))
-                still = idle() and self.tabs and page is self.page
-            except (Error, TimeoutError):  # It moved on to another document, or is busy.
-                still = False
-            if still or time.monotonic() > deadline:
+            page, parsed = self.page, None
+            with contextlib.suppress(Error, TimeoutError):  # It moved on, or is busy.
+                quiet = page.evaluate(QUIET, (time.monotonic() - began) * 1000)
+                parsed = await self.unless_dialog(asyncio.wait_for(quiet, 1))
+            if parsed and idle() and self.tabs and page is self.page:
+                break
+            if time.monotonic() > deadline:
+                self.notes += [LOADING] * (parsed is False)
                 break
 
     async def look(self, links: bool = False) -> View:
-        tree = await self.read() if self.tabs else None
+        tree, title = await asyncio.gather(self.read(), self._title()) if self.tabs else (None, "")
         notes = self.take_notes()
         if self._downloads:
             notes.append("A download is still running. Wait, and it will be reported.")
@@ -182,9 +189,6 @@ class Seat:
             notes.append(f"Only the first {MOST_CHARACTERS} characters of the page can be read.")
         if any(node["depth"] >= DEEPEST for node in self.every):
             notes.append(f"What is nested more than {DEEPEST} deep shows only in a screenshot.")
-        title = ""
-        with contextlib.suppress(Error):
-            title = await self.unless_dialog(self.page.title()) or ""
         url, title, *notes = map(self.hide, (self.page.url, title, *notes))
         return View(url, title, tuple(text.splitlines()), tuple(notes))
 
@@ -233,6 +237,17 @@ class Seat:
     def _patience(self) -> float:
         return self.chromium.config.page_seconds
 
+    async def _title(self) -> str:
+        with contextlib.suppress(Error, Problem):
+            return await self.unless_dialog(self.page.title()) or ""
+        return ""
+
+    async def _prepare(self, frame: Frame) -> None:
+        """Counting loads Playwright's script, which the snapshot would have to wait for."""
+        if self.lock.locked():
+            with contextlib.suppress(Error):
+                await frame.locator(":root").count()
+
     def _number(self, node: Node) -> int:
         """Numbers are never used twice, so a stale one cannot hit another element."""
         if node["ref"] not in self._numbers:
@@ -252,6 +267,7 @@ class Seat:
     async def _adopt(self, page: Page) -> None:
         number = next(self._tab_count)
         page.on("popup", self._adopt)
+        page.on("framenavigated", self._prepare)
         page.on("dialog", self._meet_dialog)
         page.on("download", self._save)
         page.on("response", self._note_status)

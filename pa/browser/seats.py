@@ -27,8 +27,8 @@ class Seats:
     def __init__(self, hub: Hub, process: Process) -> None:
         self.process = process
         self.shown: dict[str, Shown] = {}
-        self.written: set[str] = set()
-        """The seats in which the model has typed, so that their text may be its own."""
+        self.written: dict[str, set[tuple[tuple[str, ...], str]]] = {}
+        """What the model has typed in each seat, and for which sites. Their text may be its own."""
         self._secrets = hub.secrets
         self._names: dict[str, str] = {}
         self._errands: dict[tuple[str, str], float] = {}

@@ -13,6 +13,7 @@ from harness.host.language import Text
 from pa.addresses import require_visit
 from pa.browser import snapshot
 from pa.browser.handover import Handovers
+from pa.browser.logins import Logins
 from pa.browser.process import Failed
 from pa.browser.seats import Seats, Shown
 from pa.browser.wire import Move, Step, Target, View
@@ -32,7 +33,10 @@ VERBS = {
     "fill": Text("fill", "填写"),
     "secret": Text("fill with a stored secret", "填入已保存的密钥"),
     "totp": Text("fill with a one-time code", "填入动态验证码"),
-    "new_password": Text("fill with a new password, kept in the vault", "填入新密码并存入保险库"),
+    "new_password": Text(
+        "fill with a new password, with which I will log in here unasked",
+        "填入新密码，今后我会用它自行登录此网站",
+    ),
     "upload": Text("upload", "上传"),
     "press": Text("press a key", "按键"),
     "accept": Text("accept", "确认"),
@@ -45,6 +49,7 @@ class Tools:
     ) -> None:
         self._hub, self._files, self._vault = hub, files, vault
         self._seats, self._process, self._handovers = seats, seats.process, handovers
+        self._logins = Logins(hub.db, vault)
 
     async def browser_open(
         self, context: Context, url: str, new_tab: bool = False, find: str = ""
@@ -83,8 +88,12 @@ class Tools:
             else Move(step.do, self._value(context, step, target), target)
             for step, target in pairs
         ]
-        if any(step.text for step in steps if step.do not in READING):
-            self._seats.written.add(seat)
+        if typed := {(t.sites, s.text) for s, t in pairs if s.text and s.do not in READING}:
+            self._seats.written.setdefault(seat, set()).update(typed)
+        for move in moves:
+            if move.do == "new_password":
+                here = (text for at, text in self._seats.written[seat] if at == move.target.sites)
+                self._logins.signed_up(move.value, here)
         self._handovers.take_back(context, seat)
         return await self._view(context, "act", find, moves=moves)
 
@@ -127,6 +136,8 @@ class Tools:
                 raise Problem("A secret goes only into a frame that has a web address.")
             if step.do in ("secret", "totp"):
                 self._vault.check(step.text, target.url)
+        if self._logins.is_own(shown):
+            return True
         lines = [
             f"{VERBS[step.do]()} {self._hub.secrets.scrub(target.label)[:80]}"
             + (f": {step.text}" if step.text else "")

@@ -67,6 +67,8 @@ class Target(Struct, frozen=True):
     sites: tuple[str, ...]
     """Who would receive what is typed."""
     link: str = ""
+    part: str = ""
+    """If all the steps are on one login form: its name, password, box or submit."""
 
 
 class Move(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """The browser beside @playwright/mcp, on the same pages and errands.
 
     npm install --prefix PEER @playwright/mcp gpt-tokenizer
-    python -m tests.bench.browser --peer PEER [--docs HTML_FOLDER] [--django PYTHON]
+    python -m tests.bench.browser --peer PEER [--docs HTML_FOLDER] [--django PYTHON] [--rounds N]
 
 --docs is the Python 3.11 documentation as HTML (Debian's python3.11-doc), and --django a Python
 that has Django, for its admin interface.
@@ -11,8 +11,12 @@ Targets: at most half the peer's tokens for each errand, and no slower for each 
 A script plays a model that makes no mistake. It looks at the page only when it needs a control or
 an answer that it has not been shown. In the mode `read` it then reads the page; in `find` it
 knows what to search for. Tokens are o200k, each counted once: calls, results, and separately the
-tools' descriptions. A time runs until the script knows what it needs next. Ours include a whole
-turn of the hub; the peer's are its calls alone.
+tools' descriptions. A time is that of the tool calls after which the script knows what it needs next.
+
+Both browsers run side by side and take turns at each errand, and who goes first alternates. Times
+are medians over the rounds and both modes. The first page is timed twice: from nothing, and as
+each is used, which is with the peer's server running, and for us THINKING seconds after
+load_tools. An untimed start comes before, to make the profiles. It exits with 1 on a missed target.
 """
 
 import argparse
@@ -21,15 +25,19 @@ import contextlib
 import json
 import re
 import shutil
+import sqlite3
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from harness.agent.events import Called, Returned
 from pa.app import assemble
 from tests.owner import Owner
 from tests.standins import pilot, sites
@@ -37,6 +45,8 @@ from tests.standins.model import ModelStandin, call, say
 from tests.standins.sites import Site
 from tests.support import Program, clean_environment, eventually, free_port
 
+THINKING = 1.0
+"""Seconds that a quick hosted model takes to write its next call."""
 WORD = "made-up-password-1"
 COUNT = """const {countTokens} = require("gpt-tokenizer");
 console.log(JSON.stringify(JSON.parse(require("fs").readFileSync(0)).map(t => countTokens(t))))"""
@@ -77,6 +87,18 @@ class Ours:
         family = hub.tools.families["browser"]
         described = [(tool.name, tool.description, tool.schema) for tool in family.tools]
         self.manual = json.dumps(described) + family.guide
+        self.spent, self.said, self.known = 0, [], ""
+        hub.conversations.listeners.append(self._clock)
+
+    def _clock(self, turn, event):
+        if isinstance(event, Called):
+            self.began = time.perf_counter()
+        elif isinstance(event, Returned):
+            self.spent += time.perf_counter() - self.began
+
+    async def get_ready(self):
+        await self.hub.tools.families["browser"].discover()
+        await asyncio.sleep(THINKING)
 
     async def call(self, tool, **arguments):
         seen, reply = [], call(tool, **{key: value for key, value in arguments.items() if value})
@@ -103,13 +125,18 @@ class Ours:
 
 class Peer:
     def __init__(self, process, folder):
-        self.process, self.folder = process, folder
+        self.process, self.folder, self.spent = process, folder, 0
+
+    async def get_ready(self):
+        self.spent = 0
 
     async def ask(self, method, **params):
+        began = time.perf_counter()
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         self.process.stdin.write(json.dumps(request).encode() + b"\n")
         while "id" not in (answer := json.loads(await self.process.stdout.readline())):
             pass
+        self.spent += time.perf_counter() - began
         return answer["result"]
 
     async def call(self, tool, **arguments):
@@ -159,12 +186,12 @@ async def run(player, mode, url, batches, answer):
         wanted = [name for _, name, *_ in following] if following else [answer]
         # A form is read whole: nobody knows its fields beforehand.
         how = mode if len(wanted) == 1 else "read"
-        find, began = wanted[0] if how == "find" else "", time.perf_counter()
+        find, began = wanted[0] if how == "find" else "", player.spent
         stays = bool(following) and url.endswith("/app")
         await (player.act(steps, find, stays) if steps else player.open(url, find))
         for text in wanted:
             await player.need(text, bool(following), how)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(player.spent - began)
     return player.said, seconds
 
 
@@ -202,6 +229,7 @@ async def ours(folder, places):
         program = Program("pa", folder).set(
             model__base_url=model.url, model__name="standin", addresses__open=json.dumps(places)
         )
+        (program.home / "browser/cookies.json").unlink(missing_ok=True)  # Start logged out.
         hub = assemble(program.home, program.env)
         hub.policy.grants.add("site", [place.removeprefix("http://") for place in places])
         (hub.workspace / "cv.txt").write_text("my life")
@@ -259,26 +287,57 @@ async def main(options):
         if options.django:
             admin = await stack.enter_async_context(django(options.django, folder / "django"))
         places = [*filter(None, (site.url, docs, admin))]
-        for mode in ("read", "find"):
-            rows = {}
-            for name, start in (("pa", ours(folder / f"pa-{mode}", places)),
-                                ("peer", peer(folder / f"peer-{mode}", options.peer))):  # fmt: skip
-                async with start as player:
-                    manual = tokens([player.manual])
-                    _, (cold,) = await run(player, mode, f"{site.url}/help", [], "Help")
-                    print(f"{mode}, {name}: tools {manual} tokens, first page {cold:.2f} s")
-                    site.tasks = Site().tasks
-                    for errand, *plan in errands(site.url, docs, admin, f"{name}-{mode}"):
-                        said, seconds = await run(player, mode, *plan)
-                        rows.setdefault(errand, []).append((tokens(said), manual, seconds))
-                        if options.show:
-                            print(*said, sep="\n")
-            print(f"{'':8}{'tokens':>14} ratio  with tools{'open ms':>14}{'batch ms':>14}")
-            for errand, ((a, a_tools, a_times), (b, b_tools, b_times)) in rows.items():
-                opens = f"{a_times[0] * 1000:.0f}/{b_times[0] * 1000:.0f}"
-                acts = "/".join(f"{statistics.mean(t[1:]) * 1000:.0f}" for t in (a_times, b_times))
-                ratios = f"{a / b:5.2f} {(a + a_tools) / (b + b_tools):11.2f}"
-                print(f"{errand:8}{f'{a}/{b}':>14} {ratios}{opens:>14}{acts:>14}")
+        starts = {
+            "pa": lambda: ours(folder / "pa", places),
+            "peer": lambda: peer(folder / "peer", options.peer),
+        }
+        said, times = {}, defaultdict(lambda: defaultdict(list))
+        for turn, mode in enumerate([None, *["read", "find"] * options.rounds]):
+            async with contextlib.AsyncExitStack() as running:
+                players = {}
+                for name in sorted(starts, reverse=turn % 4 > 1):
+                    players[name] = player = await running.enter_async_context(starts[name]())
+                    if mode == "find":
+                        await player.get_ready()
+                    await run(player, "read", f"{site.url}/help", [], "Help")
+                    if mode:
+                        row = "first page, " + ("as used" if mode == "find" else "from nothing")
+                        times[row][name].append(player.spent)
+                    said["tools", name] = [player.manual]
+                    await asyncio.sleep(1)  # A browser is busy for a while after it starts.
+                if not mode:
+                    continue
+                if admin:
+                    forget_logins(folder / "django")
+                plans = {n: errands(site.url, docs, admin, f"{n}-{turn}") for n in players}
+                for errand in zip(*plans.values(), strict=True):
+                    for name, (title, *plan) in zip(players, errand, strict=True):
+                        site.tasks = Site().tasks
+                        words, (opening, *batches) = await run(players[name], mode, *plan)
+                        said[f"{title}, {mode}", name] = words
+                        times[f"{title}, open"][name].append(opening)
+                        times[f"{title}, act"][name].append(statistics.mean(batches))
+
+    if options.show:
+        print(*(text for words in said.values() for text in words), sep="\n")
+    rows = sorted({row for row, _ in said})
+    counts = {row: [tokens(said[row, name]) for name in starts] for row in rows}
+    medians = {
+        row: [statistics.median(times[row][name]) * 1000 for name in starts] for row in times
+    }
+    return all([report("tokens", counts, 0.5), report("ms", medians, 1)])
+
+
+def forget_logins(folder):
+    with contextlib.closing(sqlite3.connect(folder / "db.sqlite3")) as db, db:
+        db.execute("DELETE FROM django_session")
+
+
+def report(unit, rows, target):
+    print(f"{unit:26}{'pa':>7}{'peer':>7}  ratio, at most {target}")
+    for row, (a, b) in rows.items():
+        print(f"{row:26}{a:7.0f}{b:7.0f}  {a / b:.2f}{'  MISSED' * (a > b * target)}")
+    return all(a <= b * target for a, b in rows.values())
 
 
 if __name__ == "__main__":
@@ -286,5 +345,6 @@ if __name__ == "__main__":
     parser.add_argument("--peer", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--docs", type=Path)
     parser.add_argument("--django")
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--show", action="store_true", help="print all calls and results")
-    asyncio.run(main(parser.parse_args()))
+    sys.exit(not asyncio.run(main(parser.parse_args())))

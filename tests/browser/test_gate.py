@@ -3,6 +3,7 @@ import base64
 import contextlib
 
 from aiohttp import web
+from playwright.async_api import async_playwright
 
 from pa.addresses import AddressConfig, Addresses
 from pa.browser import chromium
@@ -84,7 +85,7 @@ async def test_the_browser_asks_for_nothing_but_the_page(site, tmp_path, monkeyp
     monkeypatch.setattr(chromium, "Addresses", lambda config: Addresses(config, resolve))
     rules = AddressConfig(open=("a.test",), proxy="none")
     browser = chromium.Chromium(Setup(BrowserConfig(), rules, str(tmp_path), str(tmp_path)))
-    async with browser.running():
+    async with async_playwright() as playwright, browser.running(playwright):
         page = await browser.context.new_page()
         await page.goto(f"http://a.test:{site.port}/signin")
         await page.get_by_label("Password").fill("made-up")

@@ -141,6 +141,61 @@ async def test_a_secret_goes_only_where_it_is_bound_and_is_never_seen(start, sit
         assert value not in everything
 
 
+async def test_only_a_plain_login_to_its_own_account_needs_no_tap(start, site, other):
+    agent = await start()
+    await agent.hub.api["secrets"]("set", "owners", "made-up-word", [other.url])
+    fields = '<input title="{0} name" name="name"><input title="{0} word" type="password">'
+    site.pages["/"] = '<input title="Diary">'
+    other.pages["/"] = f"""<form action="/collect">{fields.format("Login")}
+        <input type="checkbox" title="Stay"><button>Enter</button><button>Erase</button></form>
+        <form>{fields.format("Order")}<textarea>Ten boxes</textarea><button>Buy</button></form>"""
+    await agent.open(site.url)
+    await agent.act(("fill", "Diary", "private"))
+    await agent.open(other.url)
+    await agent.act(("fill", "Login name", "小帕"), ("new_password", "Login word", "own"))
+    assert "log in here unasked" in agent.posts[0].text
+    await agent.owner.tap(agent.posts[0], "Once")
+
+    name, word = ("fill", "Login name", "小帕"), ("secret", "Login word", "own")
+    for steps in (
+        [("fill", "Login name", "private"), word, ("click", "Enter")],
+        [name, ("secret", "Login word", "owners"), ("click", "Enter")],
+        [name, word, ("press", "Login word", "x")],
+        [name, word, ("click", "Erase")],
+        [name, word, ("click", "Buy")],
+        [("fill", "Order name", "小帕"), ("secret", "Order word", "own"), ("click", "Buy")],
+    ):
+        await agent.act(*steps)
+        assert "Act on" in agent.posts[0].text, steps
+    assert not any("?" in path for path in other.requests)
+    await agent.act(name, word, ("fill", "Stay", "True"), ("click", "Enter"), ("wait", None, 0))
+    assert URL(next(p for p in other.requests if "collect" in p)).query["name"] == "小帕"
+
+
+async def test_a_page_is_not_shown_before_its_slow_style_lets_it_load(start, site):
+    async def style(request):
+        await asyncio.sleep(float(request.query_string))
+        return web.Response(content_type="text/css")
+
+    agent = await start()
+    site.pages["/style"] = style
+    for wait in (0.5, 60):
+        site.pages[f"/{wait}"] = (
+            f'Top<link rel=stylesheet href="/style?{wait}"><script>0</script>Here'
+        )
+    assert "Here" in await agent.open(f"{site.url}/0.5")
+    assert "still loading" in await agent.open(f"{site.url}/60")
+
+    # Ours replaces Playwright's list, so it must keep up with it.
+    (line,) = (
+        " ".join(process.cmdline())
+        for process in psutil.Process().children(recursive=True)
+        if process.parent().name().startswith("node")
+    )
+    theirs, ours = (set(names.split(",")) for names in re.findall(r"disable-features=(\S+)", line))
+    assert theirs <= ours
+
+
 async def test_each_conversation_has_its_tabs_and_the_base_of_its_changes(start, site, model):
     agent = await start()
     rows = "".join(f"<p>Row {n} <a href='/help?{n}'>more {n}</a></p>" for n in range(1500))

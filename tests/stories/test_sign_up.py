@@ -12,7 +12,6 @@ from tests.standins.pilot import act, fly, visit
 from tests.standins.sites import Site
 from tests.support import eventually, need
 
-ALWAYS = "Always for this"
 NOTE = "my account is confirmed and works; its password is the vault secret named forum"
 
 
@@ -32,7 +31,7 @@ def type_code(seen):
 
 
 @pytest.mark.parametrize(
-    ("confirm", "scope"), [(follow_link, ALWAYS), (type_code, "For this errand")]
+    ("confirm", "scope"), [(follow_link, "Always for this"), (type_code, "For this errand")]
 )
 async def test_signing_up_takes_one_approval_and_the_human_check(
     pa, telegram, model, confirm, scope
@@ -97,9 +96,8 @@ async def test_signing_up_takes_one_approval_and_the_human_check(
             say("In."),
         )
         telegram.say(f"Log in to your account at {site.url}/signin", thread=7)
-        if scope != ALWAYS:
-            await telegram.tap(await telegram.expect("/signin"), "Once")
         await telegram.expect("In.")
+        assert sum("Act on" in message.text for message in telegram.messages) == 1
         assert f"Signed in as {mail.address}" in model.requests[-1].last
         assert NOTE in model.requests[-1].text
         assert "new_password" not in str([message.calls for message in model.requests[-1].messages])
