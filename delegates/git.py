@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.host.errors import Problem
 from harness.host.language import Text
-from harness.host.system import environment
+from harness.host.system import environment, own_session
 
 NO_GIT = Text(
     "git is not installed, and coding jobs need it. Install it and try again.",
@@ -62,6 +62,7 @@ class Git:
                 capture_output=True,
                 env=owner_environment() | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"},
                 timeout=PATIENCE,
+                **own_session(),  # Under Windows' service, each call would open a console.
             )
         except FileNotFoundError:
             raise Problem(NO_GIT()) from None

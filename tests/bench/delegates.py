@@ -66,7 +66,7 @@ async def measure(folder):
                 (tree,) = pa.home.glob(f"worktrees/big-{number}-*")
                 written = [file.stat().st_mtime for file in tree.glob("part*/*")]
                 checkout = max(written) - min(written)
-                (checked,) = pa.home.glob("jobs/of-big/cache/*.checked")
+                (checked,) = pa.home.glob("jobs/of-big-*/cache/*.checked")
                 replies.append(answered - asked)
                 handovers.append(float((tree / "began").read_text()) - asked - checkout)
                 results.append(reported - float(checked.read_text()))
