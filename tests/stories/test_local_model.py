@@ -43,7 +43,8 @@ async def test_a_telegram_message_leads_to_a_tool_call_and_an_answer(pa, telegra
         assert "ERROR" not in pa.output
         return [message for message in said() if message.role == "assistant" and not message.calls]
 
-    telegram.say("Read the file locker.txt and tell me the locker code.")
+    # Given a bare name, this model makes up a folder for it.
+    telegram.say("Read the file ./locker.txt and tell me the locker code.")
     try:
         await eventually(answers, timeout=1500)
         exchange = said()
@@ -54,6 +55,7 @@ async def test_a_telegram_message_leads_to_a_tool_call_and_an_answer(pa, telegra
             )
         db.close()
     assert "read_file" in [call.name for message in exchange for call in message.calls]
+    assert "4827" in exchange[-1].text
     await telegram.expect("4827")
 
     children = psutil.Process(pa.process.pid).children()
