@@ -11,6 +11,8 @@ from harness.host.errors import Problem
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
+CLEANUP_SECONDS = 20
+
 
 def backoff(failures: int, longest: float = 30) -> float:
     """Seconds to wait after this many earlier failures in a row."""
@@ -37,7 +39,8 @@ class Tasks:
         while self._running:
             for task in self._running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            # A cancellation can be lost, as when Python 3.11's `wait_for` ends at the same moment.
+            await asyncio.wait(self._running, timeout=CLEANUP_SECONDS)
 
 
 async def keep_running(
