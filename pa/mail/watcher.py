@@ -153,7 +153,9 @@ class Watcher:
         except session.Refusal:  # It must not block the mail behind it.
             raw, letter = repr(stub).encode(), Letter(warning=WITHHELD)
         names = tuple(replace(each, data=b"") for each in letter.attachments)
-        letter = replace(letter, text=letter.text[:KEPT_TEXT], attachments=names)
+        # A site may mail the password back, and what is kept here goes to the light model.
+        subject, text = map(self._hub.secrets.scrub, (letter.subject, letter.text))
+        letter = replace(letter, subject=subject, text=text[:KEPT_TEXT], attachments=names)
         return Found(stub, hashlib.sha256(b"%d %b" % (stub.size, raw)).digest(), letter)
 
     def _alert(self, error: MailError) -> None:

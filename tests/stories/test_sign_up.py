@@ -22,11 +22,11 @@ def fill_in(seen):
 
 
 def follow_link(seen):
-    return visit(re.search(r"http://\S+/join/confirm\S+", seen.last)[0])
+    return visit(re.search(r"http://\S+/join/confirm\S+", seen.text)[0])
 
 
 def type_code(seen):
-    code = re.search(r"Your code is (\w+)", seen.last)[1]
+    code = re.search(r"Your code is (\w+)", seen.text)[1]
     return act(("fill", "Mailed code", code), ("click", "Confirm"))(seen)
 
 
@@ -84,6 +84,11 @@ async def test_signing_up_takes_one_approval_and_the_human_check(
         assert (
             sum("Deny" in m.buttons or "approved" in m.text.lower() for m in telegram.messages) == 1
         )
+
+        # Some sites welcome a member by quoting the password.
+        welcome = f"Your password is {account['password']}"
+        mail.deliver(letter(welcome, welcome, "no-reply@forum.example"))
+        await model.expect("Your password is")
 
         # In another topic, it knows the account and logs in without being told the password.
         await pa.restart()
