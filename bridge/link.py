@@ -149,6 +149,9 @@ class Link:
                 for key in list(self._asked):
                     self._settle(_Answer(key, problem=AWAY()))
                 self._tell(connected=False)
+        # A task group that is ending with an error swallows a cancellation.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
     def _tell(self, connected: bool) -> None:
         for watcher in self.watchers:

@@ -72,7 +72,8 @@ async def _watch_napcat(bot: Bot) -> None:
     patience = None
     while True:
         try:
-            state = await asyncio.wait_for(states.get(), patience)
+            async with asyncio.timeout(patience):
+                state = await states.get()
         except TimeoutError:
             state = "silent"
         patience = bot.onebot.settings.alert_after if state == "away" else None

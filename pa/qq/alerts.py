@@ -66,7 +66,8 @@ async def _watch(hub: Hub, link: Link, patience: float) -> None:
                 hub.health.worked(part)
             _tell(hub, gone=False)
         try:
-            await asyncio.wait_for(changed.wait(), None if link.connected else patience)
+            async with asyncio.timeout(None if link.connected else patience):
+                await changed.wait()
         except TimeoutError:
             _tell(hub, gone=True)
             await changed.wait()

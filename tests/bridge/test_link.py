@@ -4,6 +4,7 @@ import logging
 import shutil
 import time
 from contextlib import AsyncExitStack
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -116,6 +117,26 @@ async def test_whenever_an_end_restarts_each_frame_arrives_once_in_order(tmp_pat
     finally:
         for end in ends:
             await end.close()
+
+
+@pytest.mark.parametrize("steps", range(6))
+async def test_a_stop_at_the_moment_of_a_cut_is_not_lost(ends, steps):
+    _, bot = ends
+    reading, cut = asyncio.Event(), asyncio.Event()
+
+    async def recv():
+        reading.set()
+        await cut.wait()
+        raise ConnectionClosed(None, None)
+
+    carrying = asyncio.create_task(bot.link.run(Mock(recv=recv)))
+    await reading.wait()
+    cut.set()
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    stopped = carrying.cancel()
+    await asyncio.wait([carrying])
+    assert carrying.cancelled() == stopped
 
 
 async def test_a_restored_backup_repeats_nothing_and_loses_nothing_new(ends, tmp_path):
