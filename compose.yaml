@@ -3,6 +3,7 @@ x-agent: &agent
   restart: unless-stopped
   init: true
   cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
   environment:
     TZ: ${TZ:-UTC}
   extra_hosts: ["host.docker.internal:host-gateway"] # For a proxy on this machine.
@@ -16,12 +17,6 @@ services:
     volumes: ["pa:/data"]
     networks: [bridge-ends]
     shm_size: 256m
-    # The sandboxes of the shell and of Chromium need namespaces, which Docker's defaults forbid.
-    security_opt:
-      - no-new-privileges:true
-      - seccomp=unconfined
-      - apparmor=unconfined
-      - systempaths=unconfined
 
   qqbot:
     <<: *agent
@@ -29,7 +24,6 @@ services:
     build: { context: ., target: qqbot }
     volumes: ["qqbot:/data"]
     networks: [bridge-ends, onebot]
-    security_opt: ["no-new-privileges:true"]
 
   napcat:
     profiles: [qq]

@@ -27,9 +27,21 @@ def prepare(extras: str = "") -> None:
         "Python could not make a virtual environment. On Debian or Ubuntu: apt install python3-venv",
     )
     _step(
-        [str(BIN / "python"), "-m", "pip", "install", "--quiet", "--editable", f".{extras}"],
+        [
+            str(BIN / "python"),
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-compile",
+            "-e",
+            f".{extras}",
+        ],
         "The install failed. Check the network, or set HTTPS_PROXY or PIP_INDEX_URL, and try again.",
     )
+    # pip would spend most of its time on this: on one core, and on the libraries' own tests too.
+    compiling = ["-m", "compileall", "-qq", "-j0", "-x", r"site-packages.*\Wtests\W", str(VENV)]
+    subprocess.call([BIN / "python", "-W", "ignore", *compiling], stdin=subprocess.DEVNULL)
     stamp.write_text(wanted)
 
 

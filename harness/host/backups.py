@@ -25,7 +25,8 @@ CONFIG = "config.toml"
 # What is not named here stays out: logs, caches, worktrees, and stray copies of a key file.
 SMALL = ("persona.md", "personas", "skills")
 LARGE = ("workspace", "projects", "qq")
-SECRET = (".env", "vault.json", "bridge.pem", "browser/cookies.json", "browser/profile")
+SECRET = (".env", "vault.json", "bridge.pem", "browser/cookies.json", "browser/profile", "mcp")
+"""MCP servers keep their data, and their logins too, in the folders where they run."""
 PACKED = ".7z .docx .gif .gz .jpeg .jpg .m4a .mov .mp3 .mp4 .ogg .pack .png .webp .xlsx .zip"
 ROTATED = {"daily": 7, "migration": 3}
 """How many are kept of each automatic kind."""

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,8 @@ class Program:
     assemble: Callable[[Path, Mapping[str, str]], "Runtime"]
     ready: str
     """A file in the home that the daemon writes once it is up."""
-    bare: Mapping[str, str] = field(default_factory=dict)
-    """The fewest variables with which it can be assembled."""
+    bare: Mapping[str, str]
+    """Made-up variables with which it assembles every part that has tables. Nothing is dialled."""
 
     @property
     def home(self) -> Path:

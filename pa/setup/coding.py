@@ -1,5 +1,7 @@
 """The wizard's coding part: the CLIs that are here, and the repositories they may work on."""
 
+import asyncio
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,12 +12,15 @@ from delegates.turns import installed
 from harness.host import asking
 from harness.host.config import Config
 from harness.host.errors import Problem
+from harness.host.health import examine
 from harness.host.language import Text
-from harness.host.wizard import Part, Wizard, failed, worked
+from harness.host.wizard import PATIENCE, Part, Wizard, failed, worked
 from pa.client import call
+from pa.setup.logins import try_login
 
 FOUND = Text(
-    "Found {names}. Jobs use the login that each has.", "已找到 {names}，任务会使用它们各自的登录。"
+    "Found {names}. Trying each one's login with one short question…",
+    "已找到 {names}，正在各问一句话来验证登录……",
 )
 ITSELF = Text(
     "My own source can be a project, so that you can have a bug in the bot fixed from QQ.\n"
@@ -36,8 +41,7 @@ def _projects(config: Config) -> dict[str, Project]:
 
 def _ask(wizard: Wizard) -> None:
     try:
-        clis = installed(wizard.config.section("coding", Settings))
-        worked(FOUND(names=", ".join(cli.name for cli in clis)))
+        _try_clis(wizard.config)
     except Problem as problem:
         failed(problem)
     if (SOURCE / ".git").exists() and not any(p.itself for p in _projects(wizard.config).values()):
@@ -45,6 +49,14 @@ def _ask(wizard: Wizard) -> None:
         _add(SOURCE, bridge=True)
     while path := asking.text(PATH()):
         _add(Path(path).expanduser().resolve())
+
+
+def _try_clis(config: Config) -> None:
+    clis = installed(config.section("coding", Settings))
+    checks = {cli.name: partial(try_login, cli, config) for cli in clis}
+    click.secho(FOUND(names=", ".join(checks)), dim=True)
+    for found in asyncio.run(examine(checks, PATIENCE)):
+        (worked if found.ok else failed)(f"{found.name}: {found.detail}")
 
 
 def _add(path: Path, **changes: object) -> None:

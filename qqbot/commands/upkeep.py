@@ -20,7 +20,13 @@ from qqbot.commands.run import run
 from qqbot.onebot import AWAY, STATES, OneBot
 from qqbot.upkeep import STATE_FILE
 
-BOT = Program("qqbot", assemble, STATE_FILE, bare={"QQBOT_ONEBOT__URL": "ws://unused.invalid"})
+EVERY_PART = {
+    "QQBOT_ONEBOT__URL": "ws://unused.invalid",
+    "QQBOT_BRIDGE__LISTEN": "127.0.0.1:1",
+    "QQBOT_BRIDGE__TOKEN": "unused",
+}
+
+BOT = Program("qqbot", assemble, STATE_FILE, bare=EVERY_PART)
 ONLINE = Text("NapCat is connected, and QQ is logged in", "NapCat 已连接，QQ 已登录")
 
 

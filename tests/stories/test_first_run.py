@@ -16,6 +16,8 @@ from tests.keyboard import CLEAR, CTRL_C, DOWN, UP, typing_at
 from tests.standins.model import call, say
 from tests.support import ROOT, Program, free_port, need
 
+pytestmark = pytest.mark.timeout(600)  # With a cold cache, every library is downloaded.
+
 KEY = "sk-a-dummy-model-key"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 PACKAGES = PROJECT["tool"]["importlinter"]["root_packages"]

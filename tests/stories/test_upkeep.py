@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import Program, eventually, free_port, need
+from harness.host import backups
+from pa.commands.program import PA
+from qqbot.commands.upkeep import BOT
+from tests.everything import everything
+from tests.standins.mail import Relay
+from tests.support import ROOT, Program, eventually, free_port, need
 
 
 def small_disk(folder, megabytes):
@@ -44,6 +50,21 @@ async def test_the_doctor_tries_each_part_with_the_hub_down_or_up(pa, model):
     assert not (await doctor(pa, "--after-deploy"))[0]
 
 
+async def test_each_service_is_reached_through_a_socks_proxy_of_its_own(tmp_path):
+    async with everything(tmp_path) as world, Relay() as proxy:
+        pa, sections = world.pa, ("model", "telegram", "notion", "embeddings", "voice", "search")
+        for name in sections:  # Loopback is never proxied, and only the proxy knows these names.
+            url = pa.env[f"PA_{name.upper()}__BASE_URL"].replace("127.0.0.1", f"{name}.invalid")
+            pa.set(**{f"{name}__base_url": url, f"{name}__proxy": f"socks5h://{proxy.address}"})
+        hub = PA.assemble(pa.home, pa.set(embeddings__price=0).env)
+        try:
+            for name in sections:
+                await hub.health.checks()[name]()
+        finally:
+            await hub.close()
+        assert set(proxy.asked) == {f"{name}.invalid" for name in sections}
+
+
 async def test_a_bad_config_is_a_finding(pa):
     ok, found = await doctor(pa.configure("[telegram]\nproxi = 'none'"))
     assert not ok
@@ -65,10 +86,39 @@ async def test_a_running_hub_is_backed_up_and_lives_on_in_another_home(pa, tmp_p
     assert "我的课表在周三" in (await moved.run("memory", "search", "课表")).out
 
     with closing(sqlite3.connect(moved.home / "pa.db")) as connection, connection:
-        connection.execute("UPDATE versions SET version = version + 1")
+        connection.execute("UPDATE versions SET version = version + 1 WHERE part = 'telegram'")
     await moved.run("backup")
     assert "newer version" in (await moved.run("restore", check=False)).err
     assert not list(moved.home.glob("replaced-*"))
+
+
+async def test_a_restore_knows_the_version_of_every_part_whether_set_up_or_not(tmp_path):
+    async def parts(program, home, environ):
+        home.mkdir(exist_ok=True)
+        runtime = program.assemble(home, environ)
+        try:
+            return {row["part"] for row in runtime.db.rows("SELECT part FROM versions")}
+        finally:
+            await runtime.close()
+
+    async with everything(tmp_path) as world:
+        for program, real in ((PA, world.pa), (BOT, world.qqbot)):
+            known = await parts(program, tmp_path / f"{real.name}-trial", program.bare)
+            assert await parts(program, real.home, real.env) <= known
+
+
+def test_each_place_in_a_home_is_backed_up_or_left_out_on_purpose():
+    left_out = """logs lock jobs worktrees sandbox kept images llama.log service.json service.pid
+        trial.json trial.started trial.db .ssh"""
+    kept = {"pa.db", backups.CONFIG, *backups.SMALL, *backups.LARGE, *backups.SECRET}
+    named = {
+        name
+        for package in ("pa", "qqbot", "harness", "delegates", "memory_sync", "bridge")
+        for file in (ROOT / package).rglob("*.py")
+        for name in re.findall(r'home(?:\.resolve\(\))? / "([\w.-]+)"', file.read_text("utf-8"))
+    }
+    assert {"workspace", "browser", "logs"} <= named
+    assert not named - {name.partition("/")[0] for name in kept} - set(left_out.split())
 
 
 async def test_a_full_disk_gets_no_half_backup_and_loses_nothing_to_a_restore(pa, tmp_path):

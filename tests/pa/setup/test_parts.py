@@ -8,6 +8,7 @@ import pytest
 from bridge.pairing import invite
 from harness.host.config import Config
 from tests.keyboard import CLEAR, CTRL_C, DOWN, UP, typing_at
+from tests.standins.coding import Coder
 from tests.standins.mail import ADDRESS, PASSWORD, MailServers
 from tests.standins.model import say
 from tests.standins.napcat import GROUP, OWNER, NapCatStandin
@@ -102,6 +103,7 @@ async def test_a_browser_that_is_not_there_is_asked_for(new):
 async def test_its_own_checkout_is_offered_as_a_project(new):
     if subprocess.call(["git", "symbolic-ref", "-q", "HEAD"], cwd=ROOT):
         pytest.skip("the checkout is not on a branch")
+    new.configure("[coding]\norder = ['absent']")  # A CLI on this machine would call its vendor.
     with typing_at(new, "setup", "coding") as keyboard:
         await keyboard.answer("approve these commands")
         await keyboard.answer("A git checkout", str(new.folder))
@@ -115,6 +117,19 @@ async def test_its_own_checkout_is_offered_as_a_project(new):
         project["health"], shell=True, cwd=ROOT, env=new.env, capture_output=True
     )
     assert health.returncode == 1 and b"not running" in health.stdout
+
+
+async def test_a_coding_cli_has_its_login_tried_with_a_real_turn(new, tmp_path):
+    async with Coder(tmp_path) as coder:
+        coder.model.key = "dummy-coder-key"
+        config = coder.config("codex", "pi", "shell")
+        models = coder.home / ".pi/agent/models.json"
+        models.write_text(models.read_text().replace(coder.model.key, "expired"))
+        with typing_at(new.configure(config), "setup", "coding") as keyboard:
+            await keyboard.see("codex: answers")
+            await keyboard.see("pi: run `pi` in a terminal, and log in.*401")
+            await keyboard.see("shell: found")
+        await coder.model.expect("test of your login")
 
 
 async def test_a_bot_here_is_set_up_paired_and_granted(pa, new, model):
