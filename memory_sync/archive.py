@@ -123,8 +123,12 @@ class Archive:
     def _follow(self, old: Item | None, item: Item) -> None:
         if not old or item.kind in ("digest", "observation"):
             return
-        if item.private and (digest := self._items.get(digest_key(self.day(item.at)))):
+        digest = self._items.get(digest_key(self.day(item.at)))
+        if digest and item.private:
             self._items.change(digest.key, digest.author, private=True)  # It may well tell of it.
+        elif digest and digest.author == BY_DISTILLER and old.private and item.text:
+            days = {self.day(each.at) for each in self._items.private() if each.kind != "digest"}
+            self._items.change(digest.key, BY_DISTILLER, private=self.day(item.at) in days)
         if old.deleted == item.deleted:
             return
         if not item.deleted:

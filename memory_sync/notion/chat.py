@@ -19,6 +19,10 @@ from memory_sync.notion.ledger import Ledger
 log = logging.getLogger(__name__)
 
 SPEAKERS = {THE_OWNER: Text("You", "你"), THE_AGENT: Text("Agent", "助手")}
+KEPT_HOME = Text(
+    "This day has a private memory, so its digest and chat stay at home.",
+    "这一天有私密的记忆，所以当天的摘要和聊天只保存在本地。",
+)
 
 
 class ChatPages:
@@ -32,7 +36,8 @@ class ChatPages:
         """An item has changed, and with it perhaps what some days may show."""
         if item.kind == "digest":
             self._due(item.key)
-        elif item.private:
+        elif item.private or any(old.private for old in self._ledger.items.revisions(item.key)):
+            self._due(digest_key(self._archive.day(item.at)))
             for entry in self._traces(item):
                 self._due(digest_key(self._archive.day(entry.at)))
 
@@ -68,7 +73,9 @@ class ChatPages:
         paragraphs, span = {}, self._archive.span(self._archive.day(digest.at))
         closed = digest.private or any(i.private for i in self._ledger.items.dated(*span))
         own_day = digest.key == digest_key(self._archive.day(digest.at))
-        if self._wanted and own_day and not closed:
+        if digest.private or (closed and self._wanted):
+            paragraphs["private"] = Paragraph("🔒", KEPT_HOME())
+        elif self._wanted and own_day:
             for entry in self._archive.index.between(*span):
                 if entry.speaker in SPEAKERS and entry.key not in private and self._read(entry):
                     heading = f"{self._runtime.local(entry.at):%H:%M} {SPEAKERS[entry.speaker]()}"

@@ -6,7 +6,6 @@ import logging
 import time
 from datetime import UTC, datetime
 from typing import Literal
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -233,7 +232,7 @@ class Mirror:
         sent = {name: value for name, value in row.prints().items() if name in fields}
         saved = await self._send(link, replace(link, sent=sent), "PATCH", path, body)
         # Only what we wrote counts as agreed. Anything else that is new in the answer is an edit.
-        ours = {n: p for n, p in saved["properties"].items() if unquote(p["id"]) in written}
+        ours = {n: p for n, p in saved["properties"].items() if p["id"] in written}
         expected = page | {"properties": page["properties"] | ours, "in_trash": row.trashed}
         prints = table.read(expected).prints()
         link.ours |= sent

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Collection, Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import Struct
 
@@ -84,7 +83,7 @@ class Table(Struct, frozen=True):
     database: str
     source: str
     ids: dict[str, str]
-    """Each column's property id, which outlasts a rename."""
+    """Each column's property id, which outlasts a rename. It stays percent-encoded, as it came."""
     language: Language
     maker: str
     """The integration that made it, which may be an earlier one than ours."""
@@ -94,7 +93,7 @@ class Table(Struct, frozen=True):
 
     def find(self, holder: Json) -> dict[str, Any]:
         """What a page or the schema has for each column. Raises `Stop` if one is gone."""
-        by_id = {unquote(each["id"]): each for each in holder["properties"].values()}
+        by_id = {each["id"]: each for each in holder["properties"].values()}
         try:
             return {
                 (column := name): by_id[each][COLUMNS[name].type] for name, each in self.ids.items()

@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import AsyncIterator
-from urllib.parse import unquote
 
 from msgspec import Struct
 
+from harness.host.errors import Problem
 from harness.host.language import Text, spoken
 from memory_sync.notion.api import UNSHARED, Api, Json, Missing, Refused, Stop
 from memory_sync.notion.rows import COLUMNS, KINDS, Table, plain, rich
@@ -111,8 +111,11 @@ async def build(api: Api, page: str, known: Workspace | None) -> Workspace:
         database = found[0] if found else await _create(api, page, plan, mark)
         old = old if old and old.database == database["id"] else None
         tables[name] = table = await _adopt(api, database, plan, old)
-        if "day" in plan.columns and not old:
-            await _add_views(api, table)
+        if "day" in plan.columns:
+            try:
+                await _add_views(api, table, new=not old)
+            except Problem as problem:  # The sync needs none, and connecting again adds them.
+                log.warning("the views of %s could not be made: %s", plan.title.en, problem)
     return Workspace(page, bot, tables)
 
 
@@ -152,30 +155,34 @@ def _schema(name: str) -> Json:
 
 async def _adopt(api: Api, database: Json, plan: Plan, old: Table | None) -> Table:
     source = old.source if old else database["data_sources"][0]["id"]
-    schema, ids = await api.call("GET", f"data_sources/{source}"), {}
+    schema, columns = await api.call("GET", f"data_sources/{source}"), {}
     for name in plan.columns:
         column, held = COLUMNS[name], schema["properties"]
-        alike = {unquote(p["id"]): p for p in held.values() if p["type"] == column.type}
-        found = [
-            each for each in alike if column.type == "title" or (old and old.ids[name] == each)
-        ]
-        found += [each for each, p in alike.items() if p.get("description") in column.about]
+        alike = [each for each in held.values() if each["type"] == column.type]
+        found = [p for p in alike if column.type == "title" or (old and old.ids[name] == p["id"])]
+        found += [p for p in alike if p.get("description") in column.about]
+        found += [p for p in alike if p["name"] in column.name and not p.get("description")]
         if not found:
             label = column.name()
             while label in held:  # One of that name with another type is the owner's now.
                 label += "′"
             body = {"properties": {label: _schema(name)}}
             schema = await api.call("PATCH", f"data_sources/{source}", body)
-            found = [unquote(schema["properties"][label]["id"])]
-        ids[name] = found[0]
-    said = {each.get("description") for each in schema["properties"].values()}
-    chinese = COLUMNS["key"].about.zh in said if "key" in ids else spoken() == "zh"
-    return Table(database["id"], source, ids, "zh" if chinese else "en", schema["created_by"]["id"])
+            found = [schema["properties"][label]]
+        columns[name] = found[0]
+    language, ids = spoken(), {name: each["id"] for name, each in columns.items()}
+    if key := columns.get("key"):
+        chinese = key.get("description") == COLUMNS["key"].about.zh
+        language = "zh" if chinese or key["name"] == COLUMNS["key"].name.zh else "en"
+    return Table(database["id"], source, ids, language, schema["created_by"]["id"])
 
 
-async def _add_views(api: Api, table: Table) -> None:
+async def _add_views(api: Api, table: Table, *, new: bool) -> None:
     views = [view["id"] async for view in api.each("views", database_id=table.database)]
     names = {(await api.call("GET", f"views/{view}"))["name"] for view in views}
+    born = len(views) == 1 and (new or "kind" in table.ids)
+    if not born and names - {each for name in VIEWS.values() for each in name}:
+        return  # The owner has arranged them.
     shown = [
         {"property_id": each, "visible": name not in ("key", "hints")}
         | ({"width": 420, "wrap": True} if name in ("line", "digest") else {})
@@ -184,19 +191,20 @@ async def _add_views(api: Api, table: Table) -> None:
     for kind, name in VIEWS.items():
         if (kind and "kind" not in table.ids) or names & set(name):
             continue
-        body = {
+        body: Json = {
             "name": getattr(name, table.language),
             "sorts": [{"property": table.ids["day"], "direction": "descending"}],
-            "configuration": {"type": "table", "properties": shown},
         }
         if kind:
             wanted = {"equals": getattr(KINDS[kind], table.language)}
             body["filter"] = {"property": table.ids["kind"], "select": wanted}
-        where = {"database_id": table.database, "data_source_id": table.source, "type": "table"}
+        if born and not kind:
+            method, path = "PATCH", f"views/{views[0]}"
+        else:
+            method, path = "POST", "views"
+            body |= {"database_id": table.database, "data_source_id": table.source, "type": "table"}
+        layout = {"configuration": {"type": "table", "properties": shown}}
         try:
-            if not kind and len(views) == 1:  # The view that it was born with.
-                await api.call("PATCH", f"views/{views[0]}", body)
-            else:
-                await api.call("POST", "views", body | where)
+            await api.call(method, path, body | layout)
         except Refused:
-            log.warning("the view %s could not be made", name.en)
+            await api.call(method, path, body)

@@ -77,6 +77,7 @@ class NotionTools:
         """Add Markdown at the end of a Notion page."""
         page, markdown = page_id(page), self._outgoing(markdown)
         await self._permit(context, APPEND(), page, markdown)
+        # Notion calls this operation legacy, but the newer two can only rewrite what is there.
         insert = {"content": markdown, "position": {"type": "end"}}
         body = {"type": "insert_content", "insert_content": insert}
         await self._call("PATCH", f"pages/{page}/markdown", body, UNSURE)

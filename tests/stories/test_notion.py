@@ -6,8 +6,10 @@ import shutil
 
 import pytest
 
+from tests.standins.coding import FIX, Coder, project_config, sample_repository
+from tests.standins.model import call
 from tests.standins.notion import NotionStandin
-from tests.support import eventually
+from tests.support import eventually, need
 
 
 @pytest.fixture
@@ -94,3 +96,22 @@ async def test_memory_lives_in_notion_too(pa, telegram, model, notion):
     assert [item["text"] for item in listed if item.get("marked")] == texts[:1]
     assert len(notion.databases) == 3
     assert not [refusal for refusal in notion.refusals if refusal[0] == 400]
+
+
+async def test_a_project_page_briefs_a_job_and_gets_its_result(
+    pa, telegram, model, notion, tmp_path
+):
+    need("bwrap")
+    async with Coder(tmp_path) as coder:
+        pa.configure(coder.config("shell") + project_config(sample_repository(tmp_path / "blog")))
+        await pa.set(**notion.settings()).start()
+        page = await eventually(lambda: notion.row("blog", "Projects"))
+        notion.write(page, "缩进用四个空格")
+        task = f'Mend the sum\nRUN {FIX}; echo "$BRIEF" | grep 缩进 > told.txt'
+        model.script(call("code", project="blog", task=task))
+        telegram.say("Mend the sum")
+        await telegram.expect("Verified")
+        await eventually(lambda: "sums.py" in notion.markdown(page))
+        (told,) = pa.home.glob("worktrees/*/told.txt")
+        assert "缩进用四个空格" in told.read_text("utf-8")
+        assert notion.markdown(page).startswith("缩进用四个空格\n")

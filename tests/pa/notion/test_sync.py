@@ -31,6 +31,32 @@ async def test_the_workspace_has_a_view_for_each_kind_and_is_built_once(open_des
     assert views == ["Latest", "Facts", "Taste", "Lessons", "Notes", "Observations"]
 
 
+@pytest.mark.parametrize(
+    ("wanted", "status"), [("GET views", 400), ("PATCH views", 403), ("POST views", 500)]
+)
+async def test_refused_views_do_not_fail_the_connect(open_desk, notion, wanted, status):
+    desk = await open_desk(connected=False)
+    notion.fail(wanted, status, times=99)
+    await desk.hub.api["notion.connect"](notion.token, notion.link)
+    assert (await shared(desk, notion))[1]
+    notion.heal()
+    notion.fail("POST views", 400)  # As if it did not like the layout.
+    await desk.hub.api["notion.connect"]()
+    assert len(notion.database().views) == 6
+
+
+async def test_a_new_machine_leaves_the_owners_arrangement_alone(desk, open_desk, notion, tmp_path):
+    await shared(desk, notion, "First line\nSecond line")
+    memory = notion.database()
+    for column in memory.schema.values():
+        column["description"] = None
+    list(memory.views.values())[1]["name"] = "About me"
+    (tmp_path / "pa").rename(tmp_path / "old machine")
+    await (desk := await open_desk()).sync()
+    assert [item.text for item in desk.items.latest()] == ["First line\nSecond line"]
+    assert (len(memory.schema), len(memory.views)) == (9, 6)
+
+
 async def test_among_several_people_the_owner_is_never_guessed(open_desk, notion):
     connect = (await open_desk(connected=False)).hub.api["notion.connect"]
     notion.people[notion.other] = "Colleague"
@@ -50,6 +76,11 @@ async def test_connecting_names_what_is_wrong(desk, notion):
         with pytest.raises(Problem, match=remedy):
             await connect(token, page)
     assert await desk.sync() == "0 waiting"
+
+
+async def test_it_goes_through_its_proxy(open_desk, notion):
+    desk = await open_desk(base_url="http://notion.invalid", proxy=notion.url)
+    assert (await shared(desk, notion))[1]
 
 
 async def test_a_new_machine_with_a_new_integration_restores_everything(
@@ -284,6 +315,24 @@ async def test_the_journal_has_the_chat_once_and_drops_what_must_go(desk, notion
     await desk.sync()
     assert "quokka" not in notion.everything()
     assert notion.markdown(day).startswith("Someone's remark") and not day.in_trash
+
+
+async def test_a_private_day_says_so_and_comes_back_with_its_last_item(desk, notion, model):
+    model.respond = distiller(("a quokka", "Keeps a quokka", ""))
+    await desk.owner.say("I have a quokka")
+    await desk.memory.distiller.distil()
+    keys = [desk.items.latest(["fact"])[0].key, desk.items.add(Item("note", "A wombat")).key]
+    await desk.sync()
+    for key in keys:
+        desk.items.change(key, BY_OWNER, private=True)
+    (day,) = notion.rows("Journal")
+    for key in keys:
+        await desk.sync()
+        assert "stay at home" in notion.markdown(day) and not notion.values(day)["Digest"]
+        desk.items.change(key, BY_OWNER, private=False)
+    await desk.sync()
+    assert "quokka" in notion.values(day)["Digest"]
+    assert "I have a quokka" in notion.markdown(day) and "at home" not in notion.markdown(day)
 
 
 async def test_without_consent_the_journal_has_only_the_digest(open_desk, notion, model):
