@@ -35,15 +35,15 @@ class Documents:
         context: Context,
         kind: Kind,
         title: str,
-        labels: Annotated[list[str | float], Meta(description="Categories, or a scatter's x")],
+        labels: Annotated[list[str | float], Meta(description="Text, or numbers on a scale")],
         series: list[Series],
-        x_title: str = "",
-        y_title: str = "",
+        label_axis: str = "",
+        value_axis: str = "",
         format: Literal["png", "html"] = "png",
     ) -> str:
         """Draw a chart and send it to the owner, as a picture or an interactive page. Each series
-        has one value for each label."""
-        chart = Chart(kind, title, labels, series, x_title, y_title)
+        has one value for each label. The axes take titles."""
+        chart = Chart(kind, title, labels, series, label_axis, value_axis)
         if fault := chart.fault():
             raise Problem(fault)
         with tempfile.TemporaryDirectory() as folder:

@@ -22,8 +22,8 @@ class Chart(Struct, frozen=True):
     title: str
     labels: list[str | float]
     series: list[Series]
-    x_title: str
-    y_title: str
+    label_axis: str
+    value_axis: str
 
     def fault(self) -> str:
         """Why it cannot be drawn, if it cannot."""

@@ -4,6 +4,7 @@ import html
 import io
 import json
 import math
+import re
 from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
@@ -31,7 +32,9 @@ STYLE: dict[Any, Any] = {
     "grid.color": "#e3e3e3",
 }
 SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-MOST_TICKS, MOST_FIGURES, MOST_MARKERS = 30, 24, 400
+MOST_TICKS, MOST_FIGURES, MOST_MARKERS, TITLE_WIDTH = 30, 24, 400, 64
+EMOJI = re.compile("[\\U0001f300-\\U0001faff\\u2705\\u2728\\u274c\\u2b50\\ufe0f]")
+"""The fonts would draw each as a box."""
 
 
 def draw(given: object, path: str) -> None:
@@ -56,15 +59,15 @@ def _figure(chart: Chart) -> Figure:
     height = max(5, 1.5 + 0.28 * len(chart.labels)) if across else 5
     figure = Figure(figsize=(8, height), layout="constrained")
     axes = figure.add_subplot()
-    figure.suptitle(_short(chart.title, 80), fontsize=15)
+    figure.suptitle(_title(chart.title), fontsize=15)
     if chart.kind == "pie":
         _pie(axes, chart)
         return figure
     handles = _points(axes, chart) if chart.kind in ("line", "scatter") else _bars(axes, chart)
     along, up = (axes.yaxis, axes.xaxis) if across else (axes.xaxis, axes.yaxis)
-    along.set_label_text(_short(chart.x_title, 60))
+    along.set_label_text(_short(chart.label_axis, 60))
     up.set_label_text(
-        _short(chart.y_title or ("" if chart.series[1:] else chart.series[0].name), 44)
+        _short(chart.value_axis or ("" if chart.series[1:] else chart.series[0].name), 44)
     )
     up.set_major_formatter(lambda value, _: _number(value))
     up.grid(True)
@@ -173,9 +176,19 @@ def _label(label: str | float) -> str:
     return label if isinstance(label, str) else f"{label:.15g}"
 
 
+def _title(title: str) -> str:
+    """On one or two lines."""
+    text = _short(title, 2 * TITLE_WIDTH - 20)
+    if _width(text) <= TITLE_WIDTH:
+        return text
+    cut = next(end for end in range(len(text)) if 2 * _width(text[:end]) >= _width(text))
+    cut += text[cut : cut + 8].find(" ") + 1
+    return f"{text[:cut].rstrip()}\n{text[cut:]}"
+
+
 def _short(label: str | float, most: int) -> str:
     """On one line, and no wider than `most` Latin letters."""
-    text = "".join(filter(str.isprintable, " ".join(_label(label).split())))
+    text = "".join(filter(str.isprintable, " ".join(EMOJI.sub("", _label(label)).split())))
     if _width(text) <= most:
         return text
     return next(text[:end] + "…" for end in range(most, -1, -1) if _width(text[:end]) < most)

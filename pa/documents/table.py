@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cache
 
 Rows = list[list[str]]
@@ -15,8 +16,13 @@ TOTAL = re.compile(
 CURRENCY = re.compile(r"[¥$€£元]|RMB|CNY|USD|EUR")
 POINT = re.compile(r"[-+]?(?=\.?\d)(\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.(\d*))?([eE][-+]?\d\d?)?")
 COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?([eE][-+]?\d\d?)?")
+CENTS = re.compile(r"-?[\d.]+,\d\d")
 GROUPING = re.compile(r"\D")
 IDENTIFIER = re.compile(r"0\d+|\d{16,}")
+REMARK = re.compile(r"[^\d:：]{1,20}[:：](?!//).*", re.DOTALL)
+MONTH = re.compile(r"(19[5-9]|20[0-4])\d\.(0?[1-9]|1[0-2])")
+DATED = re.compile(r"(?i)(?<![a-z])date|日期|生日")
+SERIAL = re.compile(r"[1-6]\d{4}(\.\d+)?")
 YEAR_FIRST = re.compile(r"(\d{4})([-/.年])(\d\d?)[-/.月](\d\d?)日?( .*)?")
 YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})( .*)?")
 
@@ -49,12 +55,16 @@ def tidy(rows: Rows, *, comma_may_be_decimal: bool = False) -> Table | None:
         cells += [""] * (width - len(cells))
     # A title, a date or a note fills few cells, or one merged cell.
     widest = max(_variety(filled[number]) for number in numbers[:50])
-    first = last = next(i for i, n in enumerate(numbers) if _variety(filled[n]) >= 0.6 * widest)
+    first = last = next(
+        index
+        for index, number in enumerate(numbers)
+        if _variety(filled[number]) >= (widest if _is_remark(filled[number]) else 0.6 * widest)
+    )
     if numbers[first + 1 :] and _is_subheader(filled[numbers[first]], filled[numbers[first + 1]]):
         last += 1
     headers = [filled[number] for number in numbers[first : last + 1]]
     end = len(numbers)
-    while widest > 2 and end > last + 1 and _variety(filled[numbers[end - 1]]) == 1:
+    while end > last + 1 and _is_foot(filled[numbers[end - 1]], filled[numbers[last + 1]], widest):
         end -= 1
     kept = [
         number
@@ -65,6 +75,7 @@ def tidy(rows: Rows, *, comma_may_be_decimal: bool = False) -> Table | None:
         kept.pop()
     if kept[1:] and _is_units(filled[kept[0]], filled[kept[1]]):
         del kept[0]
+    comma_may_be_decimal |= any(CENTS.fullmatch(cell) for n in kept[:200] for cell in filled[n])
     columns: dict[str, Column] = {}
     for index in range(width):
         name = " ".join(" ".join(dict.fromkeys(row[index] for row in headers)).split())
@@ -83,6 +94,18 @@ def _variety(cells: list[str]) -> int:
         bool(cell) and (cell != before or bool(POINT.fullmatch(cell)))
         for before, cell in zip(["", *cells], cells, strict=False)
     )
+
+
+def _is_remark(cells: list[str]) -> bool:
+    """Such as "Period: January", or the line of signatures under a payroll."""
+    return all(map(REMARK.fullmatch, filter(None, cells)))
+
+
+def _is_foot(row: list[str], top: list[str], widest: int) -> bool:
+    if widest > 2 and _variety(row) == 1:
+        return True
+    labelled = REMARK.fullmatch(next(filter(None, row)))
+    return bool(labelled) and any(map(_is_amount, top)) and not any(map(_is_amount, row))
 
 
 def _is_subheader(upper: list[str], lower: list[str]) -> bool:
@@ -122,14 +145,19 @@ def _is_units(row: list[str], below: list[str]) -> bool:
 
 
 def _column(name: str, cells: list[str], rows: list[int], comma_may_be_decimal: bool) -> Column:
+    if DATED.search(name):
+        cells = [_from_serial(cell) if SERIAL.fullmatch(cell) else cell for cell in cells]
     texts = [cell or None for cell in cells]
     distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING]
     if not distinct or any(map(IDENTIFIER.fullmatch, distinct)):
         return Column(name, texts)
+    if all(map(MONTH.fullmatch, distinct)) and any(cell.endswith(".10") for cell in distinct):
+        # As numbers, October and January would be one.
+        return Column(name, texts, "Left as text: these look like years and months.")
     if all(YEAR_FIRST.fullmatch(cell) or YEAR_LAST.fullmatch(cell) for cell in distinct):
         return _dates(name, cells, distinct)
     sample = distinct[:: len(distinct) // 200 + 1]
-    if 2 * sum(_amount(c, POINT) is _amount(c, COMMA) is None for c in sample) > len(sample):
+    if 2 * sum(not _is_amount(cell) for cell in sample) > len(sample):
         return Column(name, texts)
 
     def doubtful(cell: str, why: str) -> Column:
@@ -156,6 +184,10 @@ def _column(name: str, cells: list[str], rows: list[int], comma_may_be_decimal: 
     return Column(name, [whole[0].get(cell) for cell in cells])
 
 
+def _is_amount(cell: str) -> bool:
+    return _amount(cell, POINT) is not None or _amount(cell, COMMA) is not None
+
+
 def _amount(cell: str, form: re.Pattern[str]) -> float | None:
     if not (found := form.fullmatch(cell)):
         cell = CURRENCY.sub("", unicodedata.normalize("NFKC", cell)).strip().replace("−", "-")
@@ -168,6 +200,12 @@ def _amount(cell: str, form: re.Pattern[str]) -> float | None:
     if cell.endswith("%"):
         return float(f"{digits}.{fraction}e{int(exponent[1:] or 0) - 2}")
     return float(f"{digits}.{fraction}{exponent}") if fraction or exponent else int(digits)
+
+
+def _from_serial(cell: str) -> str:
+    """A date that has lost its format is Excel's count of days."""
+    moment = datetime(1899, 12, 30) + timedelta(seconds=round(float(cell) * 86_400))
+    return str(moment).removesuffix(" 00:00:00")
 
 
 def _dates(name: str, cells: list[str], distinct: list[str]) -> Column:

@@ -3,6 +3,7 @@ from typing import get_args
 
 import pytest
 from matplotlib import font_manager
+from PIL import Image
 from playwright.async_api import async_playwright
 
 from pa.documents.chart import Kind
@@ -20,10 +21,10 @@ def chart(kind, **more):
     labels = [1, 2, 4] if kind == "scatter" else ["研发部", HOSTILE, "王喆\x01"]
     given = {
         "kind": kind,
-        "title": f"工资 {HOSTILE}",
+        "title": f"💰 工资 {HOSTILE}",
         "labels": labels,
-        "x_title": "",
-        "y_title": "元",
+        "label_axis": "",
+        "value_axis": "元",
     }
     return given | {"series": series[: 1 if kind == "pie" else 2]} | more
 
@@ -35,6 +36,12 @@ def test_no_character_is_missing_on_a_machine_without_chinese_fonts(tmp_path, mo
     with warnings.catch_warnings(action="error"):  # Matplotlib warns of each missing glyph.
         draw(chart(kind), str(tmp_path / "chart.png"))
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_long_title_stays_inside_the_picture(tmp_path):
+    draw(chart("bar", title="各部门实发工资总额对比" * 8), str(path := tmp_path / "chart.png"))
+    with Image.open(path) as picture:
+        assert picture.convert("L").crop((0, 0, 12, 120)).getextrema() == (255, 255)
 
 
 async def test_the_page_is_interactive_needs_nothing_and_keeps_labels_as_text(tmp_path):

@@ -89,6 +89,7 @@ def test_a_workbook_with_merged_headers_and_a_hidden_sheet(read):
         (["13/01/2027", "02/03/2027"], ["2027-01-13", "2027-03-02"], ""),
         (["01/02/2027"], None, "either way round"),
         (["1.234", "5"], None, "may be 1.234 or 1234"),
+        (["2026.1", "2026.10"], None, "years and months"),
         (["$5", "€6"], None, "currencies"),
         (["330102199001011234"], None, ""),
     ],
@@ -107,6 +108,24 @@ def test_an_open_document_sheet_is_read(tmp_path):
         package.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         package.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
     assert "2027: number; sum 7," in read_workbook(str(path), str(tmp_path))
+
+
+def test_particulars_above_and_signatures_below_are_not_data(read):
+    head, foot = "单位：星辰,,,期间：1月,币种：元", "制表：,赵敏,审核：,钱七,"
+    told, table = read(f"{head}\n号,姓名,部门,应发,实发\n1,张伟,研发,9,8\n{foot}\n".encode())
+    assert table == {"号": [1], "姓名": ["张伟"], "部门": ["研发"], "应发": [9], "实发": [8]}
+    assert "row 4." in told
+
+
+def test_a_count_of_days_is_a_date_only_under_a_header_that_says_so(read):
+    _, table = read("入职日期,Updates\n44270,44270\n2020/1/2,5\n44270.5,6\n".encode())
+    assert table["入职日期"] == ["2021-03-15", "2020-01-02", "2021-03-15 12:00:00"]
+    assert table["Updates"] == [44270, 5, 6]
+
+
+def test_a_decimal_comma_in_one_column_casts_doubt_on_a_point_in_another(read):
+    told, table = read(b"pay\tbonus\n18.500\t800,25\n")
+    assert table == {"pay": ["18.500"], "bonus": [800.25]} and "18.5 or 18500" in told
 
 
 def test_a_row_of_units_is_not_data(read):
