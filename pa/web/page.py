@@ -22,11 +22,13 @@ def _markdown(text: str, url: str) -> str:
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True)
     tree = lxml.html.document_fromstring(text.encode(errors="replace"), parser)
     tree.make_links_absolute(url, handle_failures="discard")
+    # A model drops a link's #part, and what is left would count as an address of its own making.
+    tree.rewrite_links(lambda link: link.partition("#")[0])
     title = " ".join((tree.findtext(".//title") or "").split())
     links = {
         address: label[:80]
         for link in tree.iter("a")
-        if (address := link.get("href", "").partition("#")[0]).startswith("http") and address != url
+        if (address := link.get("href", "")).startswith("http") and address != url
         if (label := " ".join(link.text_content().split()))
     }
     body = trafilatura.extract(

@@ -20,7 +20,7 @@ from tests.support import need
 
 async def test_ten_pages_of_research_need_no_tap_though_marked(pa, telegram, model, site, services):
     for number in range(10):
-        link = f'<a href="{number + 1}.html">the next part</a>'
+        link = f'<a href="{number + 1}.html#top">the next part</a>'
         site.pages[f"/r/{number}.html"] = f"<article><p>FACT-{number} {PROSE} {link}</p></article>"
     services.hits = [("Part one", f"{site.url}/r/0.html", "It begins here")]
 
@@ -89,7 +89,6 @@ async def test_a_spoken_question_is_answered_with_a_third_party_server(
 
 
 async def test_other_agents_share_the_memory_but_nothing_private(pa, telegram):
-
     hub = assemble(pa.home, pa.env)
     items = Items(hub.db, hub.secrets, hub.zone)
     for kind, project in (("taste", ""), ("project", "blog")):
