@@ -17,6 +17,7 @@ from harness.host.language import Text
 from pa.hub import Hub
 from pa.markdown import plain
 from pa.mcp.connection import Connection
+from pa.mcp.schemas import portable
 from pa.mcp.settings import ServerConfig
 from pa.mcp.sharing import Sharing
 from pa.memory.memory import Memory
@@ -90,10 +91,8 @@ class Server:
         name = f"mcp_{self._name}__{listed.name}"
         if (clean := re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]) != name:
             name = f"{clean[:55]}_{_digest(name)}"
-        schema = {"type": "object", "properties": {}} | listed.schema
-        schema.pop("$schema", None)
         description = self._hub.secrets.scrub(listed.description)[:LONGEST_DESCRIPTION]
-        return Tool(name, description or name, schema, run, reads)
+        return Tool(name, description or name, portable(listed.schema), run, reads)
 
     def _permit(self, tool: str, arguments: dict[str, Any]) -> Permit:
         details = f"{tool}\n{json.dumps(arguments, ensure_ascii=False, indent=1)}"

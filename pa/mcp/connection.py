@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import logging
 import os
+import shutil
 import sys
 import uuid
 from typing import TypeVar
@@ -28,6 +29,11 @@ LONGEST_LINE = 16 << 20
 NO_SDK = Text(
     "MCP needs an extra: pip install 'pa-hub[mcp]'.",
     "MCP 需要额外安装：pip install 'pa-hub[mcp]'。",
+)
+NO_PROGRAM = Text(
+    "There is no program `{command}`. Check [mcp.{name}]: command is the program alone, best with "
+    "its full path, and the rest goes in args.",
+    "找不到程序 `{command}`。请检查 [mcp.{name}]：command 只写程序本身（最好是完整路径），其余的写在 args 里。",
 )
 FAILED = Text(
     "The MCP server {name} failed, or did not answer within {seconds:g} s. Check [mcp.{name}]; "
@@ -61,7 +67,7 @@ class Connection:
                 await self.stop()  # Or a late answer would be taken for the next request's.
                 if not isinstance(error, (OSError, ValueError, msgspec.DecodeError)):
                     raise
-                problem = Problem(FAILED(name=self._name, seconds=self._config.seconds))
+                problem = self._fault()
                 self._hub.health.failed(self.label, problem)
                 raise problem from None
             self._hub.health.worked(self.label)
@@ -75,6 +81,12 @@ class Connection:
             await asyncio.to_thread(processes.end_tree, None, self._mark, grace=2)
             with contextlib.suppress(TimeoutError):  # What got away may hold a pipe open.
                 await asyncio.wait_for(child.wait(), 5)
+
+    def _fault(self) -> Problem:
+        command = self._config.command
+        if command and not shutil.which(os.path.expanduser(command)):
+            return Problem(NO_PROGRAM(name=self._name, command=command))
+        return Problem(FAILED(name=self._name, seconds=self._config.seconds))
 
     async def _rest(self) -> None:
         await asyncio.sleep(self._config.idle_seconds)

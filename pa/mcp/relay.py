@@ -30,7 +30,10 @@ async def relay(setup: dict[str, Any]) -> None:
             command, *args = setup["argv"]
             env = {**os.environ, **setup["values"]}
             server = StdioServerParameters(command=command, args=args, env=env, cwd=setup["folder"])
-        client = Client(server, read_timeout_seconds=setup["seconds"], cache=None)
+        # A result that misses its own schema is still worth reading, and the call has had its effect.
+        client = Client(
+            server, read_timeout_seconds=setup["seconds"], cache=None, validate_tool_results=False
+        )
         await stack.enter_async_context(client)
         while line := await asyncio.to_thread(sys.stdin.readline):
             request = json.loads(line)

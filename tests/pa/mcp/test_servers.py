@@ -9,7 +9,7 @@ from harness.host.errors import Problem
 from tests.everyday import AWKWARD, server
 from tests.owner import Owner
 from tests.standins.model import call
-from tests.support import clean_environment, eventually, free_port
+from tests.support import ROOT, clean_environment, eventually, free_port
 
 
 async def state(use, owner):
@@ -80,9 +80,22 @@ async def test_a_crash_or_a_stop_costs_one_call(open_hub, model, use):
 @pytest.mark.parametrize("more", [{"command": "no-such-program"}, {"args": "-i", "seconds": 0.5}])
 async def test_a_dead_server_harms_nothing(open_hub, use, more):
     owner = Owner(await open_hub(**server("odd", **AWKWARD | more)))
-    assert "Check [mcp.odd]" in await use(owner, "load_tools", family="mcp_odd")
+    told = await use(owner, "load_tools", family="mcp_odd")
+    assert "Check [mcp.odd]" in told and ("no program" in told) == ("command" in more)
     assert "❌ mcp:odd" in (await owner.say("/status"))[0].text
     assert (await owner.say("hi"))[0].text == "ok"
+
+
+async def test_odd_schemas_reach_the_model_in_a_form_that_vendors_take(open_hub, use):
+    either = [{"properties": {"ids": {"type": "array", "required": True}}, "required": ["ids"]}]
+    schema = {"type": "object", "properties": None, "required": None, "anyOf": either}
+    tools = [{"name": "get", "inputSchema": schema, "outputSchema": {"type": "object"}}]
+    args = json.dumps([str(ROOT / "tests" / "standins" / "mcp_bare.py"), json.dumps(tools)])
+    owner = Owner(await open_hub(**server("odd", **AWKWARD | {"args": args}, read_only="*")))
+    await use(owner, "load_tools", family="mcp_odd")
+    offered = owner.hub.tools.find("mcp_odd__get").schema
+    assert offered == {"type": "object", "properties": {"ids": {"type": "array", "items": {}}}}
+    assert '{"ids": ["甲"]}' in await use(owner, "mcp_odd__get", ids=["甲"])
 
 
 async def test_http_with_a_token(open_hub, use, tmp_path):
