@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import sys
 import tomllib
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -128,7 +128,9 @@ async def test_a_hang_is_reported_and_cancelled_with_the_work_kept(
     (runner,) = await eventually(coder.runners)
 
     def sleepers():
-        return [child for child in runner.children(recursive=True) if child.name() == "sleep"]
+        with suppress(psutil.NoSuchProcess):  # One that ended as it was looked at.
+            return [child for child in runner.children(recursive=True) if child.name() == "sleep"]
+        return []
 
     await eventually(lambda: len(sleepers()) == 2)
     notice, tree = await telegram.expect("may be stuck"), runner.children(recursive=True)
