@@ -1,5 +1,6 @@
 """`backup` and `restore`, for either program."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -27,7 +28,9 @@ RESTORED = Text(
 ASIDE = Text("What it replaced is in {path}.", "被替换的内容保存在 {path}。")
 
 
-def backup_command(program: Program) -> click.Command:
+def backup_command(program: Program, elsewhere: Callable[[], str] = str) -> click.Command:
+    """`elsewhere` tells of data that lies outside the home."""
+
     @click.command()
     @click.argument("file", type=click.Path(path_type=Path), required=False)
     @click.option("--secrets", is_flag=True, help="Also keys, passwords and browser logins.")
@@ -49,6 +52,8 @@ def backup_command(program: Program) -> click.Command:
             click.echo(WITHHELD(names=", ".join(written.withheld)))
         if skipped := written.skipped:
             click.echo(SKIPPED(count=len(skipped), names=", ".join(map(repr, skipped[:5]))))
+        if note := elsewhere():
+            click.echo(note)
 
     return backup
 

@@ -25,6 +25,7 @@ from harness.host.language import Language, Text, speak, spoken
 from harness.host.network import DIRECT, proxy_for
 from harness.host.program import Program
 from harness.host.runtime import LocaleConfig, Runtime
+from harness.host.system import shell_program
 
 Changes = dict[str, object]
 """Settings by dotted key, as `Config.save` takes them."""
@@ -201,7 +202,7 @@ class Wizard:
         name = self.program.name
         click.echo(f"\n{SAVED(home=self.program.home)}")
         if not shutil.which(name) and Path(sys.argv[0]).stem == name:
-            click.echo(NOT_ON_PATH(name=name, path=sys.argv[0]))
+            click.echo(NOT_ON_PATH(name=name, path=shell_program(sys.argv[0])))
         if self.program.running:
             self._restart(ask=ask)
         elif service and asking.confirm(SERVICE()):
