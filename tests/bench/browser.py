@@ -308,7 +308,7 @@ async def main(options):
                 if not mode:
                     continue
                 if admin:
-                    forget_logins(folder / "django")
+                    reset_django(folder / "django")
                 plans = {n: errands(site.url, docs, admin, f"{n}-{turn}") for n in players}
                 for errand in zip(*plans.values(), strict=True):
                     for name, (title, *plan) in zip(players, errand, strict=True):
@@ -328,9 +328,10 @@ async def main(options):
     return all([report("tokens", counts, 0.5), report("ms", medians, 1)])
 
 
-def forget_logins(folder):
+def reset_django(folder):
     with contextlib.closing(sqlite3.connect(folder / "db.sqlite3")) as db, db:
-        db.execute("DELETE FROM django_session")
+        for table in ("django_session", "django_admin_log", "auth_group"):
+            db.execute(f"DELETE FROM {table}")
 
 
 def report(unit, rows, target):
