@@ -36,6 +36,7 @@ MIGRATIONS = [
         pinned INTEGER NOT NULL, coding INTEGER NOT NULL, essential INTEGER NOT NULL,
         at REAL NOT NULL, updated REAL NOT NULL, body TEXT NOT NULL);
     CREATE INDEX items_of_kind ON items (kind, deleted, at);
+    CREATE INDEX items_by_date ON items (at);
     CREATE INDEX items_by_change ON items (updated);
     CREATE INDEX items_pinned ON items (at) WHERE pinned;
     CREATE INDEX items_essential ON items (at) WHERE essential;
@@ -162,7 +163,9 @@ class Items:
         only: Collection[Literal["pinned", "coding", "essential", "NOT marked"]] = (),
     ) -> list[Item]:
         """Newest first. With no `kinds`, all but digests."""
-        where = [f"kind IN ({', '.join('?' * len(kinds))})" if kinds else "kind != 'digest'", *only]
+        # The index by kind has several kinds in no order, so the + keeps SQLite from choosing it.
+        among = f"{'+' * (len(kinds) > 1)}kind IN ({', '.join('?' * len(kinds))})"
+        where = [among if kinds else "kind != 'digest'", *only]
         args: list[object] = [*kinds, deleted]
         where.append("deleted = ?")
         if project is not None:

@@ -8,9 +8,11 @@ import asyncio
 import heapq
 import math
 import sqlite3
+import struct
 import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import mul
 from typing import Annotated, NoReturn
 from urllib.parse import urlsplit
@@ -29,7 +31,9 @@ from harness.host.runtime import Runtime
 
 NAME = "embeddings"
 TEXT_LENGTH = 1_000
-NEAREST, SAMPLE = 300, 100
+EFFORT_EACH = 160
+"""What comparing one vector in full takes of a query's effort."""
+SAMPLE, PAGE = 100, 2_000
 QUERY_SECONDS, DOWN_SECONDS = 5, 30
 
 FAILED = Text(
@@ -135,7 +139,8 @@ class Vectors:
 
     async def alike(self, query: Query, indexes: Sequence[Index]) -> list[dict[int, float]]:
         """For each index, the likeness of its nearest entries. None while the endpoint is down."""
-        if query.text.strip() and time.monotonic() >= self._down_until:
+        held = any(map(self._through, indexes))
+        if held and query.text.strip() and time.monotonic() >= self._down_until:
             try:
                 (vector,) = await self._embed([query.text], QUERY_SECONDS)
             except Problem as problem:
@@ -152,8 +157,8 @@ class Vectors:
         vector: list[float],
         indexes: Sequence[Index],
     ) -> list[dict[int, float]]:
-        packed_signs, packed = _pack(vector)
-        signs, wanted = int.from_bytes(packed_signs), array("b", packed)
+        signs, packed = _pack(vector)
+        wanted, most = array("b", packed), max(query.effort // EFFORT_EACH, 1)
         norm = math.hypot(*wanted) or 1
 
         def cosine(blob: bytes) -> float:
@@ -163,18 +168,12 @@ class Vectors:
         found, usual = [], []
         for index in indexes:
             table = f"{index.name}_vectors"
-            within = f"AND id IN (SELECT id FROM {index.name} WHERE at >= ? AND at < ?)"
-            rows = reader.execute(
-                f"""SELECT id, signs FROM {table} INDEXED BY {index.name}_signs
-                WHERE length(signs) = ? {within if query.dated else ""}""",
-                [len(packed_signs), *((query.since, query.until) if query.dated else ())],
-            )
-            apart = (((signs ^ int.from_bytes(bits)).bit_count(), n) for n, bits in rows)
             sql = f"SELECT vector FROM {table} WHERE id >= ? AND vector NOT NULL LIMIT 1"
-            nearest = [number for _, number in heapq.nsmallest(NEAREST, apart)]
+            apart = chain.from_iterable(_distances(reader, index.name, query, signs))
+            nearest = [int(number) for _, number in heapq.nsmallest(most, apart)]
             found.append({n: cosine(reader.execute(sql, [n]).fetchone()[0]) for n in nearest})
             last = max(nearest, default=0)
-            spread = range(1, last + 1, last // SAMPLE + 1)
+            spread = range(1, last + 1, last // min(most, SAMPLE) + 1)
             usual += [cosine(reader.execute(sql, [n]).fetchone()[0]) for n in spread]
         # Models differ in what unrelated texts score, so likeness counts from the median.
         floor = min(sorted(usual)[len(usual) // 2], 0.99) if len(usual) > 4 else 0
@@ -222,6 +221,34 @@ class Vectors:
 
     def _through(self, index: Index) -> int:
         return int(self._db.value(f"SELECT max(id) FROM {index.name}_vectors") or 0)
+
+
+def _distances(
+    reader: sqlite3.Connection, name: str, query: Query, signs: bytes
+) -> Iterator[Iterable[tuple[int, str]]]:
+    """Page by page, in how many signs each entry differs, and its id."""
+    size, differing, last = len(signs), int.from_bytes(signs).__xor__, 0
+    within = (
+        f"AND EXISTS (SELECT 1 FROM {name} e WHERE e.id = v.id AND at >= :since AND at < :until)"
+    )
+    args = {"size": size, "since": query.since, "until": query.until}
+    end = 1 << 62
+    if query.dated:
+        sql = f"SELECT min(+id) - 1, max(+id) FROM {name} WHERE at >= :since AND at < :until"
+        last, end = reader.execute(sql, args).fetchone()
+    while True:
+        # A page comes as one value, since fetching its rows would cost more than comparing them.
+        last, numbers, joined = reader.execute(
+            f"""SELECT max(id), group_concat(id), CAST(group_concat(signs, '') AS BLOB) FROM (
+                SELECT id, signs FROM {name}_vectors v INDEXED BY {name}_signs
+                WHERE id > :last AND id <= :end AND length(signs) = :size
+                {within if query.dated else ""} ORDER BY id LIMIT {PAGE})""",
+            args | {"last": last, "end": end},
+        ).fetchone()
+        if not joined:
+            return
+        each = map(int.from_bytes, struct.unpack(f"{size}s" * (len(joined) // size), joined))
+        yield zip(map(int.bit_count, map(differing, each)), numbers.split(","), strict=True)
 
 
 def _pack(vector: list[float]) -> tuple[bytes, bytes]:

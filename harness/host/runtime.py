@@ -16,6 +16,7 @@ from harness.host.database import Database
 from harness.host.health import Health
 from harness.host.language import Language, Text, speak, system_language
 from harness.host.network import Http
+from harness.host.system import limit_hoarding
 from harness.host.tasks import Tasks, keep_running
 
 NO_ZONE = Text(
@@ -71,6 +72,7 @@ class Runtime:
 
     async def serve(self) -> None:
         """Run the services until a signal or `stop`."""
+        limit_hoarding()
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(self.stop))

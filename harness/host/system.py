@@ -89,6 +89,21 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
 
 
+def limit_hoarding() -> None:
+    """Once glibc has freed a large buffer it keeps such buffers for good, and so for each thread."""
+    if sys.platform == "linux":
+        import ctypes
+
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        with suppress(AttributeError):  # musl has no such habit.
+            for option, value in {
+                trim_threshold: 1 << 20,
+                mmap_threshold: 1 << 19,
+                arena_max: 1,
+            }.items():
+                ctypes.CDLL(None).mallopt(option, value)
+
+
 def user_ids() -> tuple[int, int] | None:
     """This process's user and group, where they are numbers."""
     if sys.platform == "win32":

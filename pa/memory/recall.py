@@ -97,7 +97,8 @@ class Recall:
         if self._vectors:
             with suppress(TimeoutError):
                 async with asyncio.timeout(MEANING_SECONDS):
-                    (alike,) = await self._vectors.alike(Query(text), [self._items.index])
+                    query = Query(text, effort=EFFORT)
+                    (alike,) = await self._vectors.alike(query, [self._items.index])
                 return {number: share for number, share in alike.items() if share >= RELATED}
         return {}
 

@@ -1,5 +1,6 @@
 """Telegram's place in the hub. The library is imported only when the channel starts."""
 
+import importlib
 import sys
 from functools import partial
 from typing import Annotated
@@ -10,6 +11,9 @@ from harness.host.language import Text
 from harness.host.tasks import keep_running
 from pa.hub import Hub
 from pa.telegram.ledger import Ledger
+
+EXTRAS = ("cryptography", "httpx._main", "pytz")
+"""Telegram Passport would cost 7 MiB, and the command line of httpx loads rich and pygments."""
 
 WAITING = Text("{count} waiting to be sent", "{count} 条待发送")
 
@@ -31,8 +35,6 @@ def install(hub: Hub) -> None:
     config = hub.config.section("telegram", TelegramConfig)
     if not config.token:
         return
-    # The library imports httpx, which would load rich and pygments for its optional command line.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     ledger = Ledger(hub.db, bot=config.token.partition(":")[0])
     outbox = hub.chat.outbox("telegram")
     hub.chat.express["telegram"] = hub.chat.outbox("telegram.express")
@@ -45,7 +47,19 @@ def install(hub: Hub) -> None:
     )
 
 
+def _import_library() -> None:
+    """Keep it from loading the optional extras that we never use."""
+    absent = [name for name in EXTRAS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("telegram")
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
 async def _start(hub: Hub, config: TelegramConfig, ledger: Ledger) -> None:
+    _import_library()
     from pa.telegram.api import Api
     from pa.telegram.drafts import Drafts
     from pa.telegram.inbox import Inbox

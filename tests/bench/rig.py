@@ -88,7 +88,9 @@ async def lifelike(history=None):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         world = await stack.enter_async_context(everything(folder))
         pa, certificate, trusted = world.pa, folder / "tls.pem", folder / "trusted.pem"
-        make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=bench -keyout tls.key -out tls.pem"
+        make = (
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=bench -keyout tls.key -out tls.pem"
+        )
         name = ("-addext", "subjectAltName=IP:127.0.0.1")
         subprocess.run([*make.split(), *name], cwd=folder, check=True, capture_output=True)
         authorities = Path(ssl.get_default_verify_paths().cafile).read_text()
@@ -112,7 +114,9 @@ async def upload(world):
     """Bring Notion up to date, as it would be. The chat of past days counts as sent."""
     pa, notion = world.pa, world.notion
     # Notion cannot list more than 10,000 rows that were made in one minute.
-    notion.meanwhile("POST pages$", lambda: setattr(notion, "skew", notion.skew + 0.33), times=10**6)
+    notion.meanwhile(
+        "POST pages$", lambda: setattr(notion, "skew", notion.skew + 0.33), times=10**6
+    )
     pa.set(notion__requests_per_minute=1e6, notion__chat="false")
     sync = await asyncio.create_subprocess_exec(
         *pa.argv, "notion", "sync", env=pa.env, stdout=subprocess.DEVNULL
