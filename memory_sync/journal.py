@@ -90,7 +90,9 @@ class Journal:
             self._db.set("memory.reflected", time.time())
             for proposed in (proposal.item() for proposal in proposals[:3]):
                 item = Item(
-                    *("observation", proposed.text, BY_DISTILLER),
+                    "observation",
+                    proposed.text,
+                    BY_DISTILLER,
                     terms=proposed.terms,
                     sources=tuple(digest.key for digest in digests),
                     marked=any(item.marked for item in digests + earlier),

@@ -46,7 +46,8 @@ class Proposal(Struct, frozen=True):
         terms = " ".join(self.terms) if isinstance(self.terms, list) else self.terms or ""
         return Item(
             next((kind for kind in KINDS if kind == str(self.kind).lower()), "fact"),
-            *(self.text.strip()[:LONGEST], BY_DISTILLER),
+            self.text.strip()[:LONGEST],
+            BY_DISTILLER,
             terms=terms[:LONGEST],
             project=self.project or "",
             essential=bool(self.essential),

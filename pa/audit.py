@@ -73,8 +73,13 @@ class Audit:
             self._db.run(
                 """INSERT INTO audit (at, call, conversation, origin, marked, tool, arguments)
                 VALUES (?, ?, ?, ?, ?, ?, ?)""",
-                *(time.time(), event.call.id, turn.conversation, str(turn.origin), turn.marked),
-                *(event.call.name, event.call.arguments[:KEPT]),
+                time.time(),
+                event.call.id,
+                turn.conversation,
+                str(turn.origin),
+                turn.marked,
+                event.call.name,
+                event.call.arguments[:KEPT],
             )
         elif isinstance(event, Returned):
             failed = event.result.error
@@ -82,7 +87,8 @@ class Audit:
                 f"""UPDATE audit SET error = ?, outcome = iif(decision = 'asked', 'not run', ?)
                 WHERE {LATEST}""",
                 event.result.content[:KEPT] if failed else "",
-                *("error" if failed else "ok", event.call.id),
+                "error" if failed else "ok",
+                event.call.id,
             )
             if failed:
                 self._trouble(event.call.id)

@@ -84,10 +84,8 @@ def scope(command: str, cwd: Path, writable: Sequence[Path]) -> Scope:
     planted = [Path(found)] if found and not installed(words[0], writable) else []
     inert = INERT.fullmatch(" ".join(words).lower()) and not planted
     nearby = [] if inert else list(islice(_walk(cwd), MOST_FILES))
-    git = program in (
-        "git",
-        "gh",
-    )  # Of the folder that they run in, only git's settings steer them.
+    # Of the folder that they run in, only git's settings steer these.
+    git = program in ("git", "gh")
     steering = planted + [cwd / name for name in nearby if _steers(name, git=git)]
     if not general and (not inert or OPEN_ENDED.fullmatch(program)):
         ours = (path for path in real if any(map(real[path].is_relative_to, writable)))

@@ -156,7 +156,9 @@ class Policy:
                 self._audit.decided(call.id, "denied")
             self._conversations.submit(
                 Incoming(
-                    *(request.conversation, request.origin, message),
+                    request.conversation,
+                    request.origin,
+                    message,
                     errand=request.errand,
                     call=None if choice == "deny" else approved,
                 )

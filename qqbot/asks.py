@@ -47,7 +47,10 @@ class Asks:
         counts = self._db.rows(
             """SELECT total(user = ?1 AND at > ?2), total(user = ?1), total(at > ?2), count(*)
             FROM asks WHERE grp = ?3 AND at > ?4""",
-            *(line.user, now - WINDOW, line.group, now - DAY),
+            line.user,
+            now - WINDOW,
+            line.group,
+            now - DAY,
         )[0]
         most = (limits.person, limits.person_daily, limits.group, limits.group_daily)
         return all(count < limit for count, limit in zip(counts, most, strict=True))

@@ -62,7 +62,10 @@ class History:
         known = line.message_id and db.row(
             """SELECT id, live FROM lines WHERE grp = ? AND message_id = ?
             AND coalesce(seq = ?, user = ?)""",
-            *(group, line.message_id, line.seq, line.user),
+            group,
+            line.message_id,
+            line.seq,
+            line.user,
         )
         if known and (known["live"] or not live):
             sql = "UPDATE lines SET seq = ?1, position = ?1 WHERE id = ?2 AND seq IS NULL AND ?1"
@@ -74,9 +77,17 @@ class History:
         with db.transaction():
             number = db.insert(
                 "INSERT INTO lines VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(group, line.user, msgspec.json.encode(line.content), line.name, line.admin),
-                *(line.at, line.message_id, line.seq, line.tag),
-                *(line.seq or self.last_seq(group), live),
+                group,
+                line.user,
+                msgspec.json.encode(line.content),
+                line.name,
+                line.admin,
+                line.at,
+                line.message_id,
+                line.seq,
+                line.tag,
+                line.seq or self.last_seq(group),
+                live,
             )
             self._index.add(Entry(number, line.content.text, line.at, line.name, group, group))
         return replace(line, id=number)
@@ -152,13 +163,23 @@ class History:
         rows = self._db.rows(
             f"""SELECT * FROM lines WHERE grp = ? AND content IS NOT NULL AND {where}
             ORDER BY position DESC, id DESC LIMIT ?""",
-            *(group, *args, limit),
+            group,
+            *args,
+            limit,
         )
         return list(map(_line, rows))
 
 
 def _line(row: sqlite3.Row) -> Line:
     return Line(
-        *(row["grp"], row["user"], _decode(row["content"]), row["name"], bool(row["admin"])),
-        *(row["at"], row["message_id"], row["seq"], row["tag"], row["id"]),
+        group=row["grp"],
+        user=row["user"],
+        content=_decode(row["content"]),
+        name=row["name"],
+        admin=bool(row["admin"]),
+        at=row["at"],
+        message_id=row["message_id"],
+        seq=row["seq"],
+        tag=row["tag"],
+        id=row["id"],
     )

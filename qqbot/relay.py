@@ -91,8 +91,15 @@ class Relays:
         project = known.get(project.strip().casefold(), project[:100]) if known else ""
         follows = next((line.tag for line in quoted if line.tag), "")
         frame = Relay(
-            *(key, group, last.name, said, tuple(quotes)),
-            *(coding, project, follows, recent_errors(bot)),
+            key=key,
+            group=group,
+            name=last.name,
+            said=said,
+            quotes=tuple(quotes),
+            coding=coding,
+            project=project,
+            follows=follows,
+            errors=recent_errors(bot),
         )
         with self._db.transaction():
             sql = "INSERT OR IGNORE INTO relays VALUES (?, ?, ?, ?, ?)"

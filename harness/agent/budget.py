@@ -99,8 +99,15 @@ class Budget:
                 cached = cached + excluded.cached, output = output + excluded.output,
                 unpriced = unpriced + excluded.unpriced, usd = usd + excluded.usd,
                 saved = saved + excluded.saved""",
-                *(self._day(), purpose, model, usage.input, usage.cached, usage.output),
-                *(unpriced, usd, saved),
+                self._day(),
+                purpose,
+                model,
+                usage.input,
+                usage.cached,
+                usage.output,
+                unpriced,
+                usd,
+                saved,
             )
             if before < WARN_AT <= self.share():
                 for warn in self.on_warning:

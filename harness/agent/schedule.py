@@ -87,7 +87,11 @@ class Scheduler(Generic[T]):
                 """INSERT INTO schedules (book, key, job, timing, grace, state, planned)
                 VALUES (?1, ?2, ?3, ?4, ?5, 'on', 0)
                 ON CONFLICT (book, key) DO UPDATE SET job = ?3, timing = ?4, grace = ?5 RETURNING *""",
-                *(self._book, key, msgspec.json.encode(job), msgspec.json.encode(timing), grace),
+                self._book,
+                key,
+                msgspec.json.encode(job),
+                msgspec.json.encode(timing),
+                grace,
             )
             return self.switch(self._schedule(row), "on")
 

@@ -107,8 +107,17 @@ class Index:
                     f"""INSERT INTO {name} VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8,
                     (SELECT coalesce(max(position), 0) + 1 FROM {name} WHERE session = ?8),
                     ?9, ?10, ?11)""",
-                    *(size, entry.hidden, entry.marked, entry.at, day, entry.key, entry.scope),
-                    *(entry.session, entry.speaker, entry.extra, entry.text),
+                    size,
+                    entry.hidden,
+                    entry.marked,
+                    entry.at,
+                    day,
+                    entry.key,
+                    entry.scope,
+                    entry.session,
+                    entry.speaker,
+                    entry.extra,
+                    entry.text,
                 )
                 indexed.append((number, words))
             # All together, since FTS5 writes a segment whenever another statement comes between.
@@ -153,7 +162,9 @@ class Index:
             for row in self._db.rows(f"DELETE FROM {name} WHERE key = ? RETURNING *", key):
                 self._db.run(
                     f"INSERT INTO {name}_terms ({name}_terms, rowid, terms) VALUES (?, ?, ?)",
-                    *("delete", row["id"], _prepare(_entry(row), row["day"])[1]),
+                    "delete",
+                    row["id"],
+                    _prepare(_entry(row), row["day"])[1],
                 )
 
     async def compact(self) -> None:
@@ -327,6 +338,14 @@ def _scope_term(scope: str) -> str:
 
 def _entry(row: sqlite3.Row) -> Entry:
     return Entry(
-        *(row["key"], row["text"], row["at"], row["speaker"], row["session"], row["scope"]),
-        *(row["extra"], bool(row["marked"]), bool(row["hidden"]), row["id"]),
+        key=row["key"],
+        text=row["text"],
+        at=row["at"],
+        speaker=row["speaker"],
+        session=row["session"],
+        scope=row["scope"],
+        extra=row["extra"],
+        marked=bool(row["marked"]),
+        hidden=bool(row["hidden"]),
+        id=row["id"],
     )

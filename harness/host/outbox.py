@@ -64,7 +64,9 @@ class Outbox(Generic[T]):
         rows = self._db.rows(
             """SELECT id, item, tries FROM outbox WHERE box = ? AND failure IS NULL AND id > ?
             ORDER BY id LIMIT ?""",
-            *(self._name, after, limit),
+            self._name,
+            after,
+            limit,
         )
         return [
             Parcel(number, msgspec.json.decode(item, type=self._kind), tries > 0)

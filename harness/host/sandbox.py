@@ -151,8 +151,8 @@ class Sandbox:
                 env=env,
                 seconds=seconds or self.config.seconds,
                 memory_mb=self.config.memory_mb,
-                linger=self.kind
-                != "seatbelt",  # The kernel ends a namespace with its first process.
+                # The kernel ends a namespace with its first process.
+                linger=self.kind != "seatbelt",
             )
             return finished
         finally:

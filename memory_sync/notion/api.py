@@ -142,7 +142,8 @@ class Api(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url = str(request.url)
         async with self._http.session(url, self._proxy).request(
-            *(request.method, url),
+            request.method,
+            url,
             headers=dict(request.headers),
             data=request.content or None,
             allow_redirects=False,

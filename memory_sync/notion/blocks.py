@@ -83,10 +83,8 @@ class Blocks:
                 self._db.run(
                     """UPDATE notion_blocks SET block = ? WHERE rowid = (SELECT min(rowid)
                     FROM notion_blocks WHERE page = ? AND print = ? AND block = '')""",
-                    *(
-                        block["id"],
-                        page,
-                        fingerprint(plain(block["paragraph"]["rich_text"]).strip()),
-                    ),
+                    block["id"],
+                    page,
+                    fingerprint(plain(block["paragraph"]["rich_text"]).strip()),
                 )
         self._db.run("DELETE FROM notion_blocks WHERE page = ? AND block = ''", page)

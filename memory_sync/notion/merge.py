@@ -162,8 +162,12 @@ class Merge:
             author = BY_OTHERS
         words = row.hints.split() if author != BY_OTHERS else []
         item = Item(
-            cast(Kind, row.kind or "note"),
-            *(row.text, author, row.key, row.project, self._moment(row.day, 0)),
+            kind=cast(Kind, row.kind or "note"),
+            text=row.text,
+            author=author,
+            key=row.key,
+            project=row.project,
+            at=self._moment(row.day, 0),
             terms=" ".join(word for word in words if word[1:] not in FLAGS),
             pinned=row.pinned,
             marked=author == BY_OTHERS,

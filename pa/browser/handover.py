@@ -230,7 +230,9 @@ class Handovers:
             self._close(handover)
             self._hub.conversations.submit(
                 Incoming(
-                    *(handover.conversation, handover.origin, Message("user", note=note)),
+                    handover.conversation,
+                    handover.origin,
+                    Message("user", note=note),
                     errand=handover.errand,
                     call=Call("", "browser_read", "{}") if done else None,
                 )

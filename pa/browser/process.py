@@ -96,7 +96,9 @@ class Process:
         also["NODE_COMPILE_CACHE"] = str(folder / "compiled")  # Playwright then starts sooner.
         with (folder / "driver.log").open("wb") as log:
             self._child = child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "pa.browser"),
+                sys.executable,
+                "-m",
+                "pa.browser",
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,

@@ -98,9 +98,8 @@ class Coding:
             return False
         if found.network or not confines:
             return False
-        with ThreadPoolExecutor(
-            1
-        ) as pool:  # Callers are in a transaction. A success is remembered.
+        # Callers are in a transaction, and cannot await. A success is remembered.
+        with ThreadPoolExecutor(1) as pool:
             return not pool.submit(asyncio.run, self.sandbox.probe()).result()
 
     def start(

@@ -40,8 +40,11 @@ class CodingTools:
         hub.tools.add(Tool.of(self.code))
         tools = [
             Tool.of(self.jobs, reads=True),
-            *(Tool.of(self.continue_job), Tool.of(self.manage_job), Tool.of(self.review)),
-            *(Tool.of(self.add_project), Tool.of(self.new_project)),
+            Tool.of(self.continue_job),
+            Tool.of(self.manage_job),
+            Tool.of(self.review),
+            Tool.of(self.add_project),
+            Tool.of(self.new_project),
         ]
         hub.tools.add_family(
             Family("coding", "manage coding jobs and projects, review a branch", tools)

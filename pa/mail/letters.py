@@ -114,7 +114,11 @@ def _letter(message: Message, warning: str) -> Letter:
     quoted = [each.data[:LONGEST_HEADER].decode("latin-1") for each in attachments if bounce]
     failed = re.findall(r"(?im)^Message-ID:\s*(<[!-~]+>)", "\n".join([text, *quoted]) * bounce)
     return Letter(
-        *(sender, _words(name), addresses("To"), addresses("Cc"), addresses("Reply-To")),
+        sender=sender,
+        name=_words(name),
+        to=addresses("To"),
+        cc=addresses("Cc"),
+        reply_to=addresses("Reply-To"),
         subject=_words(message.get("Subject", ""))[:500],
         date=message.get("Date", "")[:100],
         ids=ids("Message-ID", "X-OQ-MSGID"),

@@ -72,7 +72,11 @@ class Records:
         number = self._db.insert(
             """INSERT INTO mail_arrived (digest, mail, at, answers, untold, letter)
             VALUES (?, ?, ?, ?, ?, ?)""",
-            *(digest, str(mail), at, answers, mail.folder == "inbox" or bool(answers)),
+            digest,
+            str(mail),
+            at,
+            answers,
+            mail.folder == "inbox" or bool(answers),
             msgspec.json.encode(letter).decode(),
         )
         self._db.run("DELETE FROM mail_arrived WHERE at < ? AND NOT untold", at - KEPT_DAYS * DAY)

@@ -90,8 +90,12 @@ class Sender:
             number = self._db.insert(
                 """INSERT INTO mail_sent (message_id, at, conversation, errand, recipients, topic)
                 VALUES (?, ?, ?, ?, ?, ?)""",
-                *(message_id, now, context.conversation, context.errand),
-                *(" ".join(draft.recipients), topic(draft.subject)),
+                message_id,
+                now,
+                context.conversation,
+                context.errand,
+                " ".join(draft.recipients),
+                topic(draft.subject),
             )
             await self._db.sync()
             refused = []

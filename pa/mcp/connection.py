@@ -111,7 +111,9 @@ class Connection:
             "seconds": config.seconds,
         }
         self._child = child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "pa.mcp.relay"),
+            sys.executable,
+            "-m",
+            "pa.mcp.relay",
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

@@ -143,6 +143,13 @@ class Memory:
     def _found(self, entry: Entry, score: float, item: Item | None = None) -> Found:
         when = self._hub.local(entry.at).isoformat(timespec="seconds")
         return Found(
-            *(entry.key, item.kind if item else "message", entry.text, when, round(score, 4)),
-            *(entry.marked, entry.speaker, entry.session, item.project if item else ""),
+            id=entry.key,
+            kind=item.kind if item else "message",
+            text=entry.text,
+            timestamp=when,
+            score=round(score, 4),
+            marked=entry.marked,
+            speaker=entry.speaker,
+            session=entry.session,
+            project=item.project if item else "",
         )

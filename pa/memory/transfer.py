@@ -110,8 +110,13 @@ class Transfer:
             after = entries[-1].id
             yield _lines(
                 Line(
-                    *(e.key, self._hub.local(e.at).isoformat(), e.text, e.session, e.speaker),
-                    *(e.marked, e.hidden),
+                    id=e.key,
+                    timestamp=self._hub.local(e.at).isoformat(),
+                    text=e.text,
+                    session=e.session,
+                    speaker=e.speaker,
+                    marked=e.marked,
+                    hidden=e.hidden,
                 )
                 for e in entries
             )
@@ -165,9 +170,11 @@ class Transfer:
         )
         at = self._moment(said.timestamp)
         return Entry(
-            whole(said.id) if isinstance(said.id, str) else said.id,
-            self._hub.secrets.scrub(text),
-            *(at, speaker, session or self._archive.day(at)),
+            key=whole(said.id) if isinstance(said.id, str) else said.id,
+            text=self._hub.secrets.scrub(text),
+            at=at,
+            speaker=speaker,
+            session=session or self._archive.day(at),
             marked=said.marked,
             hidden=said.hidden,
         )

@@ -24,7 +24,11 @@ async def run_bot(home: str) -> None:
     """Raises when the bot ends, so that it is started again."""
     # The pipe closes however this process ends, and the bot then stops by itself.
     bot = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "qqbot", "run", "--attached"),
+        sys.executable,
+        "-m",
+        "qqbot",
+        "run",
+        "--attached",
         cwd=SOURCE,
         env=bot_environment(home),
         stdin=asyncio.subprocess.PIPE,

@@ -210,7 +210,8 @@ class Runs:
             prompt("run").format(id=schedule.id, title=job.title),
             job.preface and f"[The hub puts this above your answer: {job.preface}]",
             allowed and f"[The owner has approved for this run: {allowed}]",
-            *(why, job.instruction),
+            why,
+            job.instruction,
         )
         note = "\n".join(filter(None, parts))
         message = Message("user", note=note, outside=outside, derived=job.marked)

@@ -63,7 +63,9 @@ class Embedded:
         hub = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
         with self._log.open("wb") as log:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", llama.__file__),
+                sys.executable,
+                "-P",
+                llama.__file__,
                 stdin=pipe,
                 stdout=pipe,
                 stderr=log,
