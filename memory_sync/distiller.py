@@ -6,7 +6,6 @@ whatever is planted in a page or a mail cannot reach them.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from harness.agent.model import Model, OverBudget
 from harness.agent.search import Query
 from harness.host.errors import Problem
 from harness.host.runtime import Runtime
+from harness.host.tasks import within
 from memory_sync.archive import Archive, message_key, own_words
 from memory_sync.items import BY_DISTILLER, Item, Items
 from memory_sync.journal import Journal, room
@@ -60,8 +60,7 @@ class Distiller:
                 self._runtime.health.worked("memory")
                 failures, pause = 0, None
             # What keeps failing waits for new chat, so that an idle hub makes no calls.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stirred.wait(), pause)
+            await within(pause, self._stirred.wait())
 
     async def distil(self) -> None:
         """Catch up with the transcript. With nothing new, no call is made."""

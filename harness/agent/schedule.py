@@ -1,7 +1,6 @@
 """Stored schedules, each of whose due times fires once: through crashes, sleep and wrong clocks."""
 
 import asyncio
-import contextlib
 import logging
 import sqlite3
 import time
@@ -14,6 +13,7 @@ import msgspec
 
 from harness.host.language import Text
 from harness.host.runtime import Runtime
+from harness.host.tasks import within
 from harness.host.timing import DAY, Timing, moment
 
 T = TypeVar("T")
@@ -191,9 +191,7 @@ class Scheduler(Generic[T]):
             self._changed.clear()
             due = self._db.value("SELECT min(due) FROM schedules WHERE book = ?", self._book)
             wait = min(due - self.clock(), LONGEST_SLEEP) if due else LONGEST_SLEEP
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await self._changed.wait()
+            await within(wait, self._changed.wait())
 
     def _select(self, condition: str, *args: object) -> list[Schedule[T]]:
         sql = f"SELECT * FROM schedules WHERE book = ?1 AND {condition}"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from harness.host import system
+from harness.host.tasks import within
 
 if TYPE_CHECKING:
     import psutil
@@ -96,8 +97,9 @@ async def run(
         try:
             if not (linger and capture.exited.is_set()):
                 await asyncio.to_thread(end_tree, pid, mark)
-            await _within(5, capture.exited)
-            await _within(0.5, capture.drained)  # What lingers may hold the pipe open for ever.
+            await within(5, capture.exited.wait())
+            # What lingers may hold the pipe open for ever.
+            await within(0.5, capture.drained.wait())
         finally:
             transport.close()
     code = transport.get_returncode()
@@ -106,21 +108,13 @@ async def run(
 
 async def _watch(capture: _Capture, pid: int, seconds: float, memory_mb: int) -> Limit:
     deadline = time.monotonic() + seconds
-    while not await _within(
-        min(deadline - time.monotonic(), 0.2 if memory_mb else seconds), capture.over
-    ):
+    pause = 0.2 if memory_mb else seconds
+    while not await within(min(deadline - time.monotonic(), pause), capture.over.wait()):
         if time.monotonic() >= deadline:
             return "time"
         if memory_mb and await asyncio.to_thread(_too_large, pid, memory_mb):
             return "memory"
     return "output" if capture.size > FLOOD else ""
-
-
-async def _within(seconds: float, event: asyncio.Event) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()
 
 
 def _too_large(pid: int, memory_mb: int) -> bool:

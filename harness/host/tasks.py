@@ -19,6 +19,19 @@ def backoff(failures: int, longest: float = 30) -> float:
     return min(0.25 * 2.0 ** min(failures, 20), longest)
 
 
+async def within(seconds: float | None, work: Awaitable[object]) -> bool:
+    """Whether `work` ends in time. If not, it is cancelled.
+
+    Unlike Python 3.11's `asyncio.wait_for`, this never swallows the caller's own cancellation.
+    """
+    try:
+        async with asyncio.timeout(seconds):
+            await work
+    except TimeoutError:
+        return False
+    return True
+
+
 class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()

@@ -1,7 +1,6 @@
 """Hands stored jobs to detached runners, and reads back what those leave."""
 
 import asyncio
-import contextlib
 import logging
 import shutil
 import time
@@ -17,6 +16,7 @@ from delegates.worktree import erase
 from harness.agent.messages import Outside
 from harness.host.errors import Problem, describe
 from harness.host.language import Text, spoken
+from harness.host.tasks import within
 from pa.coding import cards
 from pa.coding.jobs import Coding
 from pa.coding.records import Job, Request
@@ -57,9 +57,7 @@ class Dispatcher:
             await self._advance()
             if not self._watched:
                 await self._prune()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TICK if self._watched else None):
-                    await self._coding.changed.wait()
+            await within(TICK if self._watched else None, self._coding.changed.wait())
 
     async def catch_up(self) -> None:
         """Do once what the service would, for a command that runs with no daemon."""
@@ -162,17 +160,18 @@ class Dispatcher:
 
     async def _context(self, job: Job) -> str:
         """What the memory and the hooks have to add."""
-        hooks = (self._recall, *self._coding.briefs)
-        answers = await asyncio.gather(
-            *(asyncio.wait_for(hook(job), HOOK_SECONDS) for hook in hooks), return_exceptions=True
-        )
-        parts = []
-        for answer in answers:
-            if isinstance(answer, BaseException):
-                log.warning("a brief goes without a part: %s", describe(answer))
-            elif answer:
-                parts.append(answer.labelled() if isinstance(answer, Outside) else str(answer))
-        return "\n\n".join(parts)
+
+        async def part(hook: Callable[[Job], Awaitable[str | Outside | None]]) -> str | None:
+            try:
+                async with asyncio.timeout(HOOK_SECONDS):
+                    answer = await hook(job)
+            except Exception as error:
+                log.warning("a brief goes without a part: %s", describe(error))
+                return None
+            return answer.labelled() if isinstance(answer, Outside) else answer
+
+        parts = await asyncio.gather(part(self._recall), *map(part, self._coding.briefs))
+        return "\n\n".join(filter(None, parts))
 
     def _watch(self, job: Job) -> None:
         watched = self._watched.get(job.id) or _Watched(self._coding.run_of(job))
