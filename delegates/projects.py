@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from delegates.git import Git, GitError
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 from harness.host.language import Text
 from harness.host.system import shell_program
 
@@ -33,8 +34,6 @@ NO_SUCH_BRANCH = Text(
 )
 SETTINGS_FILES = (".env", ".env.local", ".env.test")
 REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
-SOURCE = Path(__file__).resolve().parent.parent
-"""The folder that this program runs from."""
 OWN_TESTS = "-q tests/qqbot tests/bridge tests/harness/agent"
 """They cover the bot, and need no program that a job's sandbox lacks."""
 

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from delegates.clis.adapter import Usage
 from delegates.git import owner_environment
-from delegates.projects import SOURCE, Project
+from delegates.projects import Project
 from delegates.settings import Settings
-from harness.host.home import write_private
+from harness.host.home import SOURCE, write_private
 from harness.host.language import Language
 from harness.host.processes import detach
 from harness.host.sandbox import SandboxConfig

@@ -8,11 +8,12 @@ from harness.agent.messages import Outside, tokens
 from harness.agent.model import Model
 from harness.host.errors import Problem
 from harness.host.runtime import Runtime
+from harness.host.timing import DAY
 from memory_sync.archive import OTHERS, Archive
 from memory_sync.items import BY_DISTILLER, Item, Items, digest_key
 from memory_sync.proposals import UNUSABLE, consult, propose, same
 
-WEEK = 7 * 86_400
+WEEK = 7 * DAY
 DAYS_REFLECTED = 14
 MESSAGE_LENGTH, DIGEST_LENGTH = 1_500, 4_000
 

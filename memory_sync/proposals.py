@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from harness.agent.messages import Message
 from harness.agent.model import Model, ask
+from harness.agent.prompt import read_prompt
 from harness.agent.search import Query
 from harness.agent.terms import fold, overlap
 from harness.host.errors import Problem
@@ -58,7 +58,7 @@ class Proposal(Struct, frozen=True):
 
 async def consult(model: Model, prompt: str, text: str) -> str:
     """Ask the light model, with one of the prompts beside this module."""
-    system = (Path(__file__).with_name("prompts") / f"{prompt}.md").read_text(encoding="utf-8")
+    system = read_prompt(__file__, prompt)
     return (await ask(model, system, text, "memory")).strip()
 
 

@@ -16,8 +16,10 @@ from msgspec import Struct
 
 from harness.host import paths
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 from harness.host.language import Text
 from harness.host.sandbox import Access
+from harness.host.timing import DAY
 from pa.file_tools import FileTools, explained
 from pa.hub import Hub
 
@@ -25,7 +27,6 @@ LARGEST = 50 << 20
 """Bytes of a file that is read or sent: Telegram takes no more."""
 PIECE = 1 << 16
 KEPT_DAYS = 30
-CHECKOUT = Path(__file__).resolve().parent.parent
 PRIVATE = ("library", "appdata", "snap")
 """Where programs keep their keys in a user's home, besides the names that begin with a dot."""
 
@@ -52,8 +53,8 @@ class Files:
         """By lower-case suffix, such as ".pdf": what turns a private copy of a file into text."""
         self._home, self._user = home.resolve(), Path.home().resolve()
         self._kept = self._home / "kept"
-        self._closed = (self._home, CHECKOUT / ".env")
-        self._code = [Path(path).resolve() for path in (CHECKOUT, sys.prefix, sys.base_prefix)]
+        self._closed = (self._home, SOURCE / ".env")
+        self._code = [Path(path).resolve() for path in (SOURCE, sys.prefix, sys.base_prefix)]
         self.folders = {self.workspace: True, self._kept: False}
         """Each open folder, and whether it is writable."""
         self._repositories: list[Path] = []
@@ -171,7 +172,7 @@ class Files:
         copy = folder / paths.safe_name(Path(path).name)
         paths.replace(copy, data)
         for name, facts in paths.entries(self._kept):
-            if facts.st_mtime < time.time() - KEPT_DAYS * 86_400:
+            if facts.st_mtime < time.time() - KEPT_DAYS * DAY:
                 shutil.rmtree(self._kept / name, ignore_errors=True)
         return copy
 

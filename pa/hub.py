@@ -11,6 +11,7 @@ from harness.agent.context import pager
 from harness.agent.conversations import Conversations
 from harness.agent.loop import Agent
 from harness.agent.models import Models
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Family, Tool, Toolbox
 from harness.agent.turn import Turn
 from harness.host.runtime import Runtime
@@ -19,7 +20,6 @@ from pa.audit import Audit
 from pa.chat import Chat
 from pa.policy import Policy
 
-HANDBOOK = Path(__file__).with_name("prompts") / "handbook.md"
 TRUSTED = ("owner", "schedule")
 """The kinds of origin that may cause a turn with tools and private memory."""
 
@@ -51,7 +51,7 @@ class Hub(Runtime):
         """Each may give a turn another prompt, tier or set of tools."""
         self.api: dict[str, Callable[..., Any]] = {}
         """What the command line may call: coroutine functions or async generators, on JSON."""
-        self._handbook = HANDBOOK.read_text(encoding="utf-8").strip()
+        self._handbook = read_prompt(__file__, "handbook")
 
         self.answers = Answers(self.chat, self.conversations)
         errors = Tool.of(self.audit.recent_errors, reads=True)

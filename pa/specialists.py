@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from harness.agent.events import Ended, Event
 from harness.agent.loop import Agent
 from harness.agent.messages import SYSTEM, Call, Message, Outside
 from harness.agent.model import Tier
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Family, Tool
 from harness.agent.turn import Turn
 from harness.host.errors import Problem
@@ -21,7 +21,6 @@ from pa.policy import appeared
 
 Role = Literal["planner", "researcher", "coder", "critic", "errand"]
 
-PROMPTS = Path(__file__).with_name("prompts") / "specialists"
 AT_ONCE = 6
 LINK = re.compile(r"https?://[!#-&*-;=?-Z_a-z~]*[\w/=]", re.ASCII)
 TOOLS: dict[str, Callable[[Tool], bool]] = {
@@ -73,10 +72,10 @@ class Specialists:
     def shape(self, turn: Turn, agent: Agent) -> Agent:
         if not (role := _role(turn.conversation)):
             return agent
-        duties = ((PROMPTS / f"{name}.md").read_text(encoding="utf-8") for name in ("common", role))
+        duties = (read_prompt(__file__, f"specialists/{name}") for name in ("common", role))
         return dataclasses.replace(
             agent,
-            prompt="\n".join((agent.prompt, "", *duties)),
+            prompt="\n\n".join((agent.prompt, *duties)),
             tools=agent.tools.only(TOOLS[role]),
             tier=getattr(self._tiers, role),
             purpose=role,

@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from harness.host.errors import Problem, describe
+from harness.host.timing import DAY
 from qqbot.bot import Bot
 from qqbot.history import Line
 from qqbot.segments import read_forward
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 MOST_IMAGES = 4
 LARGEST_IMAGE = 8 << 20
-KEEP_SECONDS = 86_400
+KEEP_SECONDS = DAY
 FORMATS = {b"\x89PNG": ".png", b"\xff\xd8\xff": ".jpg", b"GIF8": ".gif", b"RIFF": ".webp"}
 
 

@@ -11,11 +11,11 @@ from msgspec import Meta, Struct
 
 from harness.agent.messages import SYSTEM, Message, Outside
 from harness.agent.model import ModelError, Request, ask
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Tool
 from harness.host.errors import Problem
 from harness.host.timing import DAY
 from qqbot.bot import Bot
-from qqbot.groups import prompt
 from qqbot.history import Line
 from qqbot.plain import plain
 
@@ -101,7 +101,7 @@ class Banter:
         bot = self._bot
         self._silences[group] = min(self._silences.get(group, 0) + 1, len(BACK_OFF) - 1)
         outside = (*filter(None, [self._style(group)]), self._chat(group, RECENT))
-        system = f"{prompt('banter')}\n\n{bot.groups.persona(group)}"
+        system = f"{read_prompt(__file__, 'banter')}\n\n{bot.groups.persona(group)}"
         request = Request(
             system, [Message("user", outside=outside)], "banter", [self._say], "light"
         )
@@ -123,7 +123,10 @@ class Banter:
             return
         bot.db.set(f"learnt:{group}", time.time())
         style = await ask(
-            bot.models, prompt("style"), self._chat(group, SAMPLE).labelled(), "style"
+            bot.models,
+            read_prompt(__file__, "style"),
+            self._chat(group, SAMPLE).labelled(),
+            "style",
         )
         bot.db.set(f"style:{group}", style[:LONGEST_STYLE])
 

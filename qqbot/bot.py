@@ -16,11 +16,12 @@ from harness.agent.conversations import Conversations
 from harness.agent.loop import Agent
 from harness.agent.messages import Outside
 from harness.agent.models import Models
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Toolbox
 from harness.agent.turn import Turn
 from harness.host.runtime import Runtime
 from qqbot.asks import Asks
-from qqbot.groups import PRIVATE, Groups, prompt
+from qqbot.groups import PRIVATE, Groups
 from qqbot.history import History, Line
 from qqbot.intake import Intake
 from qqbot.onebot import OneBot
@@ -64,7 +65,7 @@ class Bot(Runtime):
         if self.paired:
             self.link.on(Greeting, self._greeted)
             self.service("bridge", listening(self.link, self.config, bridge, home))
-        self._rules = prompt("assistant")
+        self._rules = read_prompt(__file__, "assistant")
         self.closers.append(self.conversations.suspend)
 
     def start(self) -> None:

@@ -3,13 +3,14 @@
 import re
 
 from harness.host.language import Text
+from harness.host.timing import DAY
 from qqbot.bot import Bot
 from qqbot.groups import Mode
 from qqbot.history import Line
 
 MODES: dict[str, Mode] = {"assistant": "assistant", "banter": "banter"}
 MODES |= {"助手": "assistant", "闲聊": "banter"}
-FOR_EVER = 100 * 365 * 86_400
+FOR_EVER = 100 * 365 * DAY
 
 HELP = Text(
     "/mode assistant: I answer when addressed\n/mode banter: I also join in\n"

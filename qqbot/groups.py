@@ -2,11 +2,11 @@
 
 import re
 import time
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
+from harness.agent.prompt import read_prompt
 from harness.host.config import NOT_UTF8
 from harness.host.errors import Problem
 from harness.host.language import Text
@@ -16,7 +16,6 @@ Mode = Literal["assistant", "banter"]
 
 PRIVATE = "private"
 """Stands for the owner's private chat wherever a group's id is expected."""
-PROMPTS = Path(__file__).with_name("prompts")
 
 NOT_NUMBER = Text("must be named by the group's number.", "应以群号命名。")
 NOT_SERVED = Text(
@@ -28,10 +27,6 @@ NOT_SERVED = Text(
 class GroupConfig(Struct, frozen=True):
     mode: Mode = "assistant"
     """`assistant` answers when it is addressed. `banter` also joins in by itself."""
-
-
-def prompt(name: str) -> str:
-    return (PROMPTS / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
 class Groups:
@@ -71,7 +66,7 @@ class Groups:
                     return path.read_text(encoding="utf-8-sig").strip()
                 except UnicodeDecodeError:
                     raise Problem(NOT_UTF8(file=path)) from None
-        return prompt("persona")
+        return read_prompt(__file__, "persona")
 
     def describe(self, group: str) -> str:
         facts = (self.names.get(group), self.mode(group), self.muted(group) and "muted")

@@ -7,10 +7,11 @@ from msgspec import Meta
 
 from harness.agent.messages import Outside, tokens
 from harness.agent.model import ask
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Tool
 from harness.host.errors import Problem
+from harness.host.timing import DAY
 from qqbot.bot import Bot, group_of
-from qqbot.groups import prompt
 
 MOST_LINES = 3_000
 VERBATIM = 6_000
@@ -38,7 +39,7 @@ async def digest(bot: Bot, group: str, since: float) -> str:
             break
         kept.append(text)
     newest = Outside("chat", "\n".join(reversed(kept))).labelled()
-    summary = await ask(bot.models, prompt("digest"), newest, "digest")
+    summary = await ask(bot.models, read_prompt(__file__, "digest"), newest, "digest")
     first = bot.local(lines[-max(len(kept), 1)].at)
     return f"A summary of the last {len(kept)} messages, from {first:%m-%d %H:%M} on:\n{summary}"
 
@@ -57,7 +58,7 @@ def install(bot: Bot) -> None:
         group, now = group_of(context), time.time()
         since = now - hours * 3600
         if not hours:
-            since = history.last_spoke(group, context.origin.id, now - JUST_NOW) or now - 86_400
+            since = history.last_spoke(group, context.origin.id, now - JUST_NOW) or now - DAY
         return Outside("history", await digest(bot, group, since))
 
     async def save_note(context: Context, text: Annotated[str, Meta(max_length=200)]) -> str:

@@ -1,12 +1,12 @@
 """What of a conversation the model sees, kept within its window."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from harness.agent.messages import Message, Outside, tokens
 from harness.agent.model import Model, ModelError, ask
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Tool
 from harness.agent.transcript import Transcript
 from harness.agent.turn import Turn
@@ -17,7 +17,7 @@ PAGE = 12_000
 """Characters of a tool's output that are shown at once."""
 IMAGE_TOKENS = 1_000
 IMAGES_KEPT = 20
-SUMMARY_PROMPT = Path(__file__).with_name("prompts") / "summary.md"
+
 NO_SUMMARY = Text(
     "The model wrote no summary of the earlier messages. Try again, or use another model.",
     "模型没有写出之前对话的摘要。请重试，或换一个模型。",
@@ -111,7 +111,7 @@ async def compact(turn: Turn, model: Model, room: int) -> bool:
 
 async def summarise(messages: Sequence[Message], model: Model, room: int) -> str:
     """The goal, findings, decisions and what is left. The model is offered no tools for it."""
-    summary, prompt = "", SUMMARY_PROMPT.read_text(encoding="utf-8")
+    summary, prompt = "", read_prompt(__file__, "summary")
     for part in _parts(messages, min(room, model.window("light") // 2)):
         summary = await ask(model, prompt, f"{summary}\n\n{part}".strip(), "summary")
         if not summary.strip():  # It would stand in for all that was said.

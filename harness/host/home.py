@@ -8,6 +8,9 @@ from pathlib import Path
 from harness.host.errors import Problem
 from harness.host.language import Text
 
+SOURCE = Path(__file__).resolve().parents[2]
+"""The folder that this program runs from."""
+
 TAKEN = Text(
     "Another process already runs in {home}. Stop it first, or use another home.",
     "已有进程在 {home} 中运行。请先停止它，或换一个主目录。",

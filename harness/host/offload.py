@@ -12,10 +12,10 @@ from typing import Any
 
 from harness.host import processes, system
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 
 log = logging.getLogger(__name__)
 
-ROOT = Path(__file__).parents[2]
 AT_ONCE, MEMORY_MB = 2, 600
 
 
@@ -34,7 +34,7 @@ class Offload:
                 answer = Path(folder, "answer")
                 finished = await processes.run(
                     [sys.executable, "-m", __name__, function, answer],
-                    cwd=ROOT,
+                    cwd=SOURCE,
                     env=system.environment() | {"OPENBLAS_NUM_THREADS": "1"},
                     stdin=json.dumps(arguments).encode(),
                     seconds=self._seconds,

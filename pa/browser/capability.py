@@ -1,7 +1,6 @@
 """Plugs the browser into the hub. Nothing here imports Playwright: the driver does."""
 
-from pathlib import Path
-
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Family, Tool
 from pa.addresses import Addresses
 from pa.browser.handover import Handovers
@@ -12,8 +11,6 @@ from pa.browser.wire import BrowserConfig, Setup
 from pa.files import Files
 from pa.hub import Hub
 from pa.vault import Vault
-
-GUIDE = Path(__file__).with_name("guide.md")
 
 
 def install(hub: Hub, files: Files, vault: Vault) -> None:
@@ -34,7 +31,7 @@ def install(hub: Hub, files: Files, vault: Vault) -> None:
         hub.tasks.spawn(process.warm_up())
         return offered
 
-    guide = GUIDE.read_text(encoding="utf-8")
+    guide = read_prompt(__file__, "guide")
     hub.tools.add_family(
         Family("browser", "log in, fill forms, use web apps", offered, guide, load)
     )

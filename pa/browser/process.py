@@ -14,13 +14,13 @@ import msgspec
 
 from harness.host import processes, system
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 from harness.host.language import Text, spoken
 from harness.host.runtime import Runtime
 from pa.browser.wire import Setup
 
 T = TypeVar("T")
 
-ROOT = Path(__file__).parents[2]
 ALSO_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "PLAYWRIGHT_BROWSERS_PATH")
 LONGEST_CALL = 600
 
@@ -102,7 +102,7 @@ class Process:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
-                cwd=ROOT,
+                cwd=SOURCE,
                 env=system.environment(proxy=True) | also,
                 limit=64 << 20,
                 **system.own_session(),

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import msgspec
 
 from delegates.logs import tail
-from delegates.projects import SOURCE
 from delegates.runs import STARTS, Order, Progress, Report, Run
 from delegates.worktree import erase
 from harness.agent.messages import Outside
+from harness.agent.prompt import read_prompt
 from harness.host.errors import Problem, describe
 from harness.host.language import Text, spoken
 from harness.host.tasks import within
+from harness.host.timing import DAY
 from pa.coding import cards
 from pa.coding.jobs import Coding
 from pa.coding.records import Job, Request
@@ -24,7 +25,6 @@ from pa.hub import Hub
 
 log = logging.getLogger(__name__)
 
-BRIEF = SOURCE / "delegates" / "prompts" / "brief.md"
 TICK = 0.1
 KEPT_DAYS = 32
 """For the logs and attachments of a job that is over, and for a month's package cache."""
@@ -86,7 +86,7 @@ class Dispatcher:
     async def _prune(self) -> None:
         wanted = {job.label for job in self._coding.unsettled()}
         for folder in self._hub.home.glob("jobs/*"):
-            old = folder.stat().st_mtime < time.time() - KEPT_DAYS * 86_400
+            old = folder.stat().st_mtime < time.time() - KEPT_DAYS * DAY
             if old and folder.name not in wanted:
                 await asyncio.to_thread(erase, folder)
 
@@ -133,7 +133,7 @@ class Dispatcher:
         )
         landing = job.kind == "land"
         asked = _told(job.requests[: job.given] if landing else job.requests)
-        brief = BRIEF.read_text("utf-8").format(
+        brief = read_prompt(__file__, "brief").format(
             request=f"{asked}\n\n{context}".strip(), checks=checks
         )
         # What a stranger's code leaves in a cache must not be run by a later job.

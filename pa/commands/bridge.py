@@ -5,7 +5,7 @@ import click
 from bridge.pairing import PORT, invite, read_code
 from harness.host.config import Config
 from harness.host.home import find_home
-from harness.host.language import Text, speak, system_language
+from harness.host.language import Text
 
 NEITHER = Text(
     "Give the code that `qqbot pair` printed, or --owner for a bot on this machine.",
@@ -22,7 +22,6 @@ LOCAL = Text(
 @click.group()
 def bridge() -> None:
     """Join this agent to its QQ group bot."""
-    speak(system_language())
 
 
 @bridge.command()

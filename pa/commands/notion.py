@@ -6,7 +6,7 @@ import click
 
 from harness.host.config import Config
 from harness.host.home import find_home
-from harness.host.language import Text, speak, system_language
+from harness.host.language import Text
 from memory_sync.notion.settings import NotionConfig, page_id
 from pa import client
 
@@ -39,7 +39,6 @@ DONE = Text("Synced: {status}.", "已同步：{status}。")
 @click.group()
 def notion() -> None:
     """Keep the memory in Notion too."""
-    speak(system_language())
 
 
 @notion.command()

@@ -11,7 +11,7 @@ import click
 from delegates.git import Git
 from harness.host.errors import Problem
 from harness.host.home import find_home
-from harness.host.language import Text, speak, system_language
+from harness.host.language import Text
 from harness.host.paths import safe_name
 from pa.skills import Skill, installed, read_skill_folder
 
@@ -40,7 +40,6 @@ ADDED = Text(
 @click.group()
 def skill() -> None:
     """Add, list and remove skills: folders with a SKILL.md."""
-    speak(system_language())
 
 
 @skill.command()

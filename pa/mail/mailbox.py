@@ -18,13 +18,14 @@ from harness.agent.messages import Outside
 from harness.agent.tools import Context, Output, Park, Result, Tool
 from harness.host.errors import Problem
 from harness.host.paths import safe_name
+from harness.host.timing import DAY
 from pa.files import Files
 from pa.hub import Hub
 from pa.mail.account import ADDRESS, Account, MailError
 from pa.mail.connection import Connection
 from pa.mail.folders import Folder, MailId
 from pa.mail.letters import Attachment, Letter, parse
-from pa.mail.records import DAY, Records, topic
+from pa.mail.records import Records, topic
 from pa.mail.sending import Sender
 from pa.mail.smtp import Draft
 from pa.mail.triage import Triage

@@ -9,10 +9,10 @@ import msgspec
 
 from harness.agent.messages import Outside
 from harness.host.database import Database
+from harness.host.timing import DAY
 from pa.mail.folders import MailId
 from pa.mail.letters import Letter
 
-DAY = 86_400
 KEPT_DAYS = 90
 REPLY_PREFIX = re.compile(r"^(\s*(re|回复|回覆|答复)\s*[:：])+\s*", re.IGNORECASE)
 

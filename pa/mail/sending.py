@@ -9,10 +9,11 @@ from contextlib import suppress
 from harness.agent.tools import Context
 from harness.host.errors import Problem
 from harness.host.language import Text
+from harness.host.timing import DAY
 from pa.hub import Hub
 from pa.mail.account import ADDRESS, Account, MailError
 from pa.mail.connection import Connection
-from pa.mail.records import DAY, Records, topic
+from pa.mail.records import Records, topic
 from pa.mail.smtp import Draft, Refused, logged_in, transmit
 from pa.policy import Permit
 

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections import defaultdict
-from pathlib import Path
 
 import msgspec
 
 from harness.agent.messages import Message, Outside
 from harness.agent.model import ModelError, ask
+from harness.agent.prompt import read_prompt
 from harness.host.language import Text, spoken
 from pa.chat import Post
 from pa.hub import Hub
@@ -17,7 +17,6 @@ from pa.markdown import plain
 
 log = logging.getLogger(__name__)
 
-PROMPT = Path(__file__).with_name("triage.md")
 JUDGED = 50
 """Mails that the model is shown at once. Any more are only counted."""
 EXCERPT = 700
@@ -89,7 +88,7 @@ class Triage:
         if not batch:
             return []
         language = "Chinese" if spoken() == "zh" else "English"
-        prompt = PROMPT.read_text(encoding="utf-8").replace("{language}", language)
+        prompt = read_prompt(__file__, "triage").replace("{language}", language)
         numbered = dict(enumerate(batch, 1))
         text = "\n".join(
             Outside(f"mail {number}", str(each.letter)[:EXCERPT]).labelled()

@@ -14,9 +14,9 @@ import msgspec
 
 from harness.host import processes, system
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 from harness.host.language import Text
 from harness.host.network import proxy_for
-from harness.host.offload import ROOT
 from pa.hub import Hub
 from pa.mcp.settings import ServerConfig
 from pa.vault import Vault
@@ -117,7 +117,7 @@ class Connection:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
-            cwd=ROOT,
+            cwd=SOURCE,
             env=system.environment(proxy=not config.url) | {processes.MARK: self._mark},
             limit=LONGEST_LINE,
             **system.own_session(),

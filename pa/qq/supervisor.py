@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import os
 import sys
-from pathlib import Path
 
 from harness.host import system
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 from harness.host.language import Text
-
-SOURCE = Path(__file__).parents[2]
 
 STOPPED = Text("The QQ bot stopped: {why}", "QQ 机器人已停止：{why}")
 

@@ -5,7 +5,6 @@ import dataclasses
 import uuid
 from collections.abc import Callable
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -15,6 +14,7 @@ from harness.agent.conversations import Incoming
 from harness.agent.events import Ended, Event
 from harness.agent.loop import Agent
 from harness.agent.messages import Message, Origin, Outside
+from harness.agent.prompt import read_prompt
 from harness.agent.schedule import Schedule, Scheduler
 from harness.agent.tools import Context, Park, Tool
 from harness.agent.turn import Turn
@@ -49,10 +49,6 @@ class SchedulesConfig(Struct, frozen=True):
     """The hour at which they end. The same hour for both turns them off."""
     recheck: Annotated[float, Meta(ge=0)] = 30
     """Seconds after which a watch looks again, before it believes a failure."""
-
-
-def prompt(name: str) -> str:
-    return (Path(__file__).with_name("prompts") / f"{name}.md").read_text("utf-8").strip()
 
 
 class Runs:
@@ -99,7 +95,11 @@ class Runs:
             self._spawn_check(schedule)
         else:
             job.preface = late
-            why, parts = (prompt("briefing"), self.briefing) if job.kind == "briefing" else ("", [])
+            why, parts = (
+                (read_prompt(__file__, "briefing"), self.briefing)
+                if job.kind == "briefing"
+                else ("", [])
+            )
             self._wake(schedule, why, *filter(None, (part() for part in parts)))
         return True
 
@@ -169,7 +169,7 @@ class Runs:
             if not (current := self._checked(schedule)):
                 return
             if items := self.reader.take(current.job.conversation, feeds):
-                self._wake(current, prompt("digest"), *items, *broken)
+                self._wake(current, read_prompt(__file__, "digest"), *items, *broken)
             else:
                 self._worked(current)
 
@@ -193,9 +193,15 @@ class Runs:
             if set(sight.faults) - known:
                 job.preface = FAILING(name=cards.name(current))
                 found = f"Failing: {', '.join(sight.faults)}\n{_ends(sight.text)}"
-                self._wake(current, prompt("failure"), Outside(_source(probe), found))
+                self._wake(
+                    current, read_prompt(__file__, "failure"), Outside(_source(probe), found)
+                )
             elif old is not None and (changes := difference(old, self._db.get(key))):
-                self._wake(current, prompt("change"), Outside(_source(probe), _ends(changes)))
+                self._wake(
+                    current,
+                    read_prompt(__file__, "change"),
+                    Outside(_source(probe), _ends(changes)),
+                )
             else:
                 self._worked(current)
 
@@ -207,7 +213,7 @@ class Runs:
             self._hub.policy.grants.add(kind, [target], errand)
         allowed = "; ".join(f"{kind} {shown(target)}" for kind, target in job.grants)
         parts = (
-            prompt("run").format(id=schedule.id, title=job.title),
+            read_prompt(__file__, "run").format(id=schedule.id, title=job.title),
             job.preface and f"[The hub puts this above your answer: {job.preface}]",
             allowed and f"[The owner has approved for this run: {allowed}]",
             why,

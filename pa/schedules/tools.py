@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from harness.agent.messages import OWNER, Outside
+from harness.agent.prompt import read_prompt
 from harness.agent.schedule import Schedule
 from harness.agent.tools import Context, Family, Park, Result, Tool
 from harness.host.errors import Problem
@@ -19,7 +20,7 @@ from pa.policy import Permit, appeared
 from pa.schedules import cards
 from pa.schedules.controls import Controls
 from pa.schedules.jobs import Command, Feeds, Job, Page, Server
-from pa.schedules.runs import Runs, prompt
+from pa.schedules.runs import Runs
 from pa.shell import Reach, Shell
 from pa.terminal.channel import ASK
 
@@ -71,7 +72,7 @@ class Schedules:
             Tool.of(self.change_schedule),
         ]
         summary = "timed tasks, watches, briefing, news digest; list or cancel reminders"
-        return Family("schedules", summary, tools, prompt("guide"))
+        return Family("schedules", summary, tools, read_prompt(__file__, "guide"))
 
     async def remind(
         self, context: Context, text: str, when: str, at_night: bool = False, more: bool = False

@@ -6,10 +6,11 @@ import zlib
 from typing import Any, NamedTuple
 
 from harness.host.database import Database
+from harness.host.timing import DAY
 
 Json = dict[str, Any]
 
-KEPT = 3 * 86_400
+KEPT = 3 * DAY
 """Seconds to know an update again. Telegram repeats one for a day, and may reuse its id in a week."""
 
 MIGRATIONS = [

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from datetime import date, timedelta
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from bridge.frames import Timetable
 from harness.agent.messages import Outside
+from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Family, Tool
 from harness.host.errors import Problem
 from harness.host.language import Text
@@ -166,7 +166,7 @@ class Timetables:
         other hosts on the way, such as the school's single sign-on. Only the owner hears of it.
         """
         last = build(name, self._known(name).source).lessons[-1].day
-        instruction = _prompt("refresh").format(portal=portal, steps=steps, name=name)
+        instruction = read_prompt(__file__, "refresh").format(portal=portal, steps=steps, name=name)
         job = Job("task", REFRESH(), instruction, duty="set_timetable")
         when, allow = (
             f"{when.partition(' until ')[0]} until {last}",
@@ -240,10 +240,6 @@ def _summary(term: Term, kept: _Kept, zone: ZoneInfo) -> list[str]:
     return lines
 
 
-def _prompt(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
-
-
 def install(hub: Hub, files: Files, link: "Link | None", schedules: Schedules) -> None:
     tables = Timetables(hub, files, link, schedules)
     tools = [
@@ -253,5 +249,7 @@ def install(hub: Hub, files: Files, link: "Link | None", schedules: Schedules) -
         Tool.of(tables.refresh_timetable),
         Tool.of(tables.remove_timetable),
     ]
-    hub.tools.add_family(Family("timetable", "school classes (课表)", tools, _prompt("guide")))
+    hub.tools.add_family(
+        Family("timetable", "school classes (课表)", tools, read_prompt(__file__, "guide"))
+    )
     schedules.runs.briefing.append(tables.today)

@@ -4,7 +4,7 @@ import click
 
 from bridge.pairing import PORT, invite
 from harness.host.home import find_home
-from harness.host.language import Text, speak, system_language
+from harness.host.language import Text
 
 NEXT = Text(
     "Open port {port} and restart the bot. Then run this on the agent's machine, "
@@ -23,5 +23,4 @@ def pair(host: str, owner: int, port: int) -> None:
 
     HOST is this machine's address or name, as the agent reaches it. An earlier pairing ends.
     """
-    speak(system_language())
     click.echo(NEXT(port=port, code=invite(find_home("qqbot"), owner, host, port).code))

@@ -15,10 +15,11 @@ from harness.agent.providers.vendors import Endpoint
 from harness.host import system
 from harness.host.network import is_loopback
 from harness.host.runtime import Runtime
+from harness.host.timing import DAY
 
 log = logging.getLogger(__name__)
 
-FRESH = 7 * 86_400
+FRESH = 7 * DAY
 SCRIPT = Path(__file__).with_name("prices.py")
 
 

@@ -1,15 +1,13 @@
 """What a model is given for an image: the picture, a description, or the reason for neither."""
 
-from pathlib import Path
-
 from harness.agent.messages import Message, Outside
 from harness.agent.model import Request
+from harness.agent.prompt import read_prompt
 from harness.agent.providers.faults import Fault
 from harness.agent.providers.pictures import Picture, Pictures, Version, version
 from harness.agent.providers.provider import Provider
 from harness.host.database import Database
 
-DESCRIBE = Path(__file__).parent.with_name("prompts") / "describe.md"
 UNREADABLE = "[The image {path} is missing, damaged or in an unknown format. Say so if it matters.]"
 UNSEEN = "[You cannot see the image that was here, because {why}. It is kept at {path}. Say so.]"
 TEXT_ONLY = "you did not take it and no [model.vision] is set to describe it"
@@ -38,7 +36,7 @@ class Sight:
         if sees:
             return picture
         if self.describer and file not in self._failed:
-            prompt = DESCRIBE.read_text(encoding="utf-8")
+            prompt = read_prompt(__file__, "describe")
             request = Request("", [Message("user", prompt, images=(path,))], "vision")
             try:
                 reply = await self.describer.reply(request, None, patient=True)
