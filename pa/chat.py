@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from harness.agent.conversations import Conversations, Incoming
 from harness.agent.messages import OWNER, Message, Outside, whole
+from harness.agent.turn import top
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
 from harness.host.outbox import Outbox
@@ -24,7 +25,9 @@ from pa.markdown import plain
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-TERMINAL = "terminal:main"
+TERMINAL, ASK = "terminal:main", "ask:main"
+"""The conversations of `pa chat` and `pa ask`."""
+
 NO_COMMAND = Text("There is no /{name}. See /help.", "没有 /{name} 这个命令，请看 /help。")
 STALE_BUTTON = Text("This button no longer works.", "这个按钮已失效。")
 
@@ -121,12 +124,12 @@ class Chat:
     def send(self, conversation: str, post: str | Post) -> None:
         """Queue a post that the history has already, or has no use for."""
         post = self._safe(post)
-        conversation = conversation.partition("/")[0]
+        conversation = top(conversation)
         self.outbox(conversation.partition(":")[0]).put(replace(post, conversation=conversation))
 
     def post(self, post: str | Post, conversation: str = "") -> None:
         """Tell the owner something outside a turn. The model will know that it was said."""
-        post, conversation = self._safe(post), (conversation or self.home).partition("/")[0]
+        post, conversation = self._safe(post), top(conversation or self.home)
         text = "\n".join((post.text, *post.files))
         note = "[The hub told the owner:]"
         message = (

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harness.agent.tools import Context, Family, Tool
+from harness.agent.turn import top
 from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.chat import Button, Command, Post
@@ -33,7 +34,7 @@ class Personas:
         self._own, self._folder = hub.home / "persona.md", hub.home / "personas"
 
     def prompt(self, conversation: str) -> str:
-        name = self._hub.db.get(f"persona:{conversation.partition('/')[0]}")
+        name = self._hub.db.get(f"persona:{top(conversation)}")
         paths = [self._own, self._files().get(name)] if name else [self._own]
         return "\n\n".join(_read(path) for path in paths if path and path.exists())
 

@@ -117,7 +117,7 @@ class Policy:
     def _end_errand(self, turn: Turn, event: Event) -> None:
         # Work under a conversation may share its errand, and ends before that does.
         over = isinstance(event, Ended) and event.how in ("answered", "stopped", "set_aside")
-        if over and "/" not in turn.conversation:
+        if over and not turn.nested:
             self.grants.end(turn.errand)
 
     def _erase(self, turn: int, message: Message) -> None:

@@ -18,7 +18,7 @@ from harness.agent.messages import Outside
 from harness.agent.models import Models
 from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Toolbox
-from harness.agent.turn import Turn
+from harness.agent.turn import Turn, top
 from harness.host.runtime import Runtime
 from qqbot.asks import Asks
 from qqbot.groups import PRIVATE, Groups
@@ -101,4 +101,4 @@ def group_of(work: Turn | Context) -> str:
 
     A tool takes its group from here and its member from `origin.id`, never from an argument.
     """
-    return work.conversation.partition("/")[0]
+    return top(work.conversation)

@@ -7,6 +7,11 @@ from harness.agent.transcript import Transcript
 from harness.host.database import Database
 
 
+def top(conversation: str) -> str:
+    """The conversation that `name/…` lies under. Any other is its own."""
+    return conversation.partition("/")[0]
+
+
 @dataclass
 class Turn:
     id: int
@@ -21,6 +26,11 @@ class Turn:
     steps: int = 0
     begun: str = ""
     """The last call with effects that was started."""
+
+    @property
+    def nested(self) -> bool:
+        """Whether it works under another conversation, as a specialist does."""
+        return top(self.conversation) != self.conversation
 
     @property
     def marked(self) -> bool:

@@ -74,5 +74,5 @@ class Seats:
     def _watch(self, turn: Turn, event: Event) -> None:
         if isinstance(event, Ended) and event.how not in ("parked", "paused"):
             self.release(turn.conversation, turn.errand)
-            if "/" in turn.conversation and turn.conversation in self._names:
+            if turn.nested and turn.conversation in self._names:
                 self.leave(self._names.pop(turn.conversation))

@@ -4,7 +4,9 @@ from typing import Literal
 
 from harness.agent.messages import OWNER, Outside
 from harness.agent.tools import Context, Family, Tool
+from harness.agent.turn import top
 from harness.host.language import Text
+from pa.chat import ASK
 from pa.coding.controls import Controls
 from pa.coding.jobs import Coding
 from pa.coding.projects import described
@@ -148,7 +150,7 @@ class CodingTools:
             self._coding.settings, projects.cli(how.get("cli", "")), projects.get(project).cli
         )
         # `pa ask` will be gone by the time that the job ends.
-        conversation = "" if context.conversation.startswith("ask:") else context.conversation
+        conversation = "" if top(context.conversation) == ASK else context.conversation
         job = self._coding.start(project, request, conversation=conversation, **how)
         return f"{await self._controls.standing(job.id)}. {HANDED_OVER}"
 

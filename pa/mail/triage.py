@@ -9,6 +9,7 @@ import msgspec
 from harness.agent.messages import Message, Outside
 from harness.agent.model import ModelError, ask
 from harness.agent.prompt import read_prompt
+from harness.agent.turn import top
 from harness.host.language import Text, spoken
 from pa.chat import Post
 from pa.hub import Hub
@@ -75,7 +76,7 @@ class Triage:
 
     def _bring_back(self, reply: Arrival, lines: defaultdict[str, list[str]]) -> None:
         sql = "SELECT conversation FROM mail_sent WHERE id = ?"
-        conversation = (self._db.value(sql, reply.answers) or self._hub.chat.home).partition("/")[0]
+        conversation = top(self._db.value(sql, reply.answers) or self._hub.chat.home)
         letter, news = reply.letter, lines[conversation]
         if len(news) < LINES:
             message = Message("user", "", "[This came back to a mail of yours:]", (reply.outside,))

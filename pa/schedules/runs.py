@@ -229,7 +229,7 @@ class Runs:
         return self.book.get(int(origin.id)) if ours else None
 
     def _of(self, turn: Turn) -> Schedule[Job] | None:
-        return None if "/" in turn.conversation else self._running(turn.origin)
+        return None if turn.nested else self._running(turn.origin)
 
     def _shape(self, turn: Turn, agent: Agent) -> Agent:
         tools = agent.tools.plus(self._silence) if self._of(turn) else agent.tools

@@ -10,10 +10,12 @@ from harness.agent.messages import OWNER, Outside
 from harness.agent.prompt import read_prompt
 from harness.agent.schedule import Schedule
 from harness.agent.tools import Context, Family, Park, Result, Tool
+from harness.agent.turn import top
 from harness.host.errors import Problem
 from harness.host.language import Text
 from harness.host.timing import DAY, HOUR, Timing, parse
 from pa import addresses
+from pa.chat import ASK
 from pa.grants import shown
 from pa.hub import Hub
 from pa.policy import Permit, appeared
@@ -22,7 +24,6 @@ from pa.schedules.controls import Controls
 from pa.schedules.jobs import Command, Feeds, Job, Page, Server
 from pa.schedules.runs import Runs
 from pa.shell import Reach, Shell
-from pa.terminal.channel import ASK
 
 Service = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]*$")]
 
@@ -279,7 +280,7 @@ class Schedules:
         _check_length(job)
         if self._book.count() >= MOST:
             raise Problem(f"There are {MOST} schedules already. Delete some first.")
-        job.conversation, job.marked = context.conversation.partition("/")[0], context.marked
+        job.conversation, job.marked = top(context.conversation), context.marked
         usual = DAY if timing.once else 4 * HOUR if job.kind in ("task", "briefing") else DAY / 2
         with self._hub.db.transaction():
             schedule = self._book.add(job, timing, max(grace or usual, 120), key)

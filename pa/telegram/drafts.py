@@ -34,7 +34,7 @@ class Drafts:
 
     def follow(self, turn: Turn, event: Event) -> None:
         name = turn.conversation
-        if not name.startswith("telegram:") or "/" in name or turn.origin != OWNER:
+        if not name.startswith("telegram:") or turn.nested or turn.origin != OWNER:
             return
         if isinstance(event, Ended):
             if ended := self._drafts.pop(name, None):

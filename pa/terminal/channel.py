@@ -13,10 +13,9 @@ from harness.agent.messages import Outside
 from harness.agent.turn import Turn
 from harness.host.errors import Problem
 from harness.host.language import Text, spoken
-from pa.chat import TERMINAL, Post, Said
+from pa.chat import ASK, TERMINAL, Post, Said
 from pa.hub import Hub
 
-ASK = "ask:main"
 TAKEN = Text("`pa chat` is open in another terminal.", "`pa chat` 已在另一个终端中打开。")
 NOT_KEPT = Text("What you typed there was not kept.", "刚才输入的内容没有保存。")
 
