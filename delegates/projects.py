@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from delegates.git import Git, GitError
 from harness.host.errors import Problem
-from harness.host.home import SOURCE
+from harness.host.home import SOURCE as SOURCE
 from harness.host.language import Text
 from harness.host.system import shell_program
 

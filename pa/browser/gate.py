@@ -77,7 +77,8 @@ class Gate:
                     return await asyncio.open_connection(sock=await proxy.connect(host, port))
                 for ip in route.ips[:-1]:
                     with contextlib.suppress(OSError):
-                        return await asyncio.wait_for(asyncio.open_connection(ip, port), 2)
+                        async with asyncio.timeout(2):
+                            return await asyncio.open_connection(ip, port)
                 return await asyncio.open_connection(route.ips[-1], port)
         except (Problem, OSError, EOFError, ValueError, ProxyError) as error:
             self._failures[f"{host}:{port}"] = describe(error)

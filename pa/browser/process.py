@@ -17,6 +17,7 @@ from harness.host.errors import Problem
 from harness.host.home import SOURCE
 from harness.host.language import Text, spoken
 from harness.host.runtime import Runtime
+from harness.host.tasks import within
 from pa.browser.wire import Setup
 
 T = TypeVar("T")
@@ -121,7 +122,8 @@ class Process:
         self._answers[number] = answer = asyncio.get_running_loop().create_future()
         _send(child, line)
         try:
-            return await asyncio.wait_for(answer, LONGEST_CALL)
+            async with asyncio.timeout(LONGEST_CALL):
+                return await answer
         except asyncio.CancelledError:  # After /stop, the rest of a form must not be sent.
             _send(child, (number, "cancel", None))
             raise
@@ -158,8 +160,7 @@ class Process:
     async def _end(self, child: asyncio.subprocess.Process) -> None:
         assert child.stdin
         child.stdin.close()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(child.wait(), 15)
+        await within(15, child.wait())
         if child.returncode is None:
             await asyncio.to_thread(processes.end_tree, child.pid)
         if self._child is child:

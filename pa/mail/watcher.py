@@ -13,13 +13,14 @@ from msgspec.structs import replace
 
 from harness.host.language import Text
 from harness.host.tasks import backoff
+from harness.host.timing import DAY
 from pa.chat import Post
 from pa.hub import Hub
 from pa.mail.account import Account, LoginRefused, MailError
 from pa.mail.connection import Connection
 from pa.mail.folders import Folder, MailId, State, Stub
 from pa.mail.letters import Letter, parse
-from pa.mail.records import DAY, Records
+from pa.mail.records import Records
 from pa.mail.waits import Waits
 from pa.markdown import plain
 

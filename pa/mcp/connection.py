@@ -17,6 +17,7 @@ from harness.host.errors import Problem
 from harness.host.home import SOURCE
 from harness.host.language import Text
 from harness.host.network import proxy_for
+from harness.host.tasks import within
 from pa.hub import Hub
 from pa.mcp.settings import ServerConfig
 from pa.vault import Vault
@@ -79,8 +80,7 @@ class Connection:
         if child and child.stdin:
             child.stdin.close()
             await asyncio.to_thread(processes.end_tree, None, self._mark, grace=2)
-            with contextlib.suppress(TimeoutError):  # What got away may hold a pipe open.
-                await asyncio.wait_for(child.wait(), 5)
+            await within(5, child.wait())  # What got away may hold a pipe open.
 
     def _fault(self) -> Problem:
         command = self._config.command

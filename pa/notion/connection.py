@@ -1,7 +1,6 @@
 """Runs the sync in the background, and tells the owner when it needs them."""
 
 import asyncio
-import contextlib
 import logging
 import secrets
 import time
@@ -9,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from harness.host.errors import Problem
 from harness.host.language import Text
-from harness.host.tasks import backoff
+from harness.host.tasks import backoff, within
 from memory_sync.notion import workspace
 from memory_sync.notion.api import Api, Stop
 from memory_sync.notion.ledger import Ledger
@@ -84,8 +83,7 @@ class Connection:
                 )
                 continue
             if self._sync and not more:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._stirred.wait(), self._sync.until_poll())
+                await within(self._sync.until_poll(), self._stirred.wait())
 
     async def catch_up(self, verdict: Verdict) -> AsyncIterator[int]:
         """Yields the backlog as it shrinks."""
@@ -151,8 +149,7 @@ class Connection:
     async def _rest(self, seconds: float) -> None:
         """Changes here do not end it, but a round that someone else got through does."""
         self._mended.clear()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._mended.wait(), seconds)
+        await within(seconds, self._mended.wait())
 
     async def _round(
         self, *, everything: bool = False, verdict: Verdict = "", write: bool = True

@@ -101,7 +101,8 @@ class NotionTools:
         from memory_sync.notion.api import BUSY, Away
 
         try:
-            return await asyncio.wait_for(self._connection().api.call(method, path, body), PATIENCE)
+            async with asyncio.timeout(PATIENCE):
+                return await self._connection().api.call(method, path, body)
         except (Away, TimeoutError) as error:
             raise Problem(f"{str(error) or BUSY()} {caveat}".strip()) from None
 

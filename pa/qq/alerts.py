@@ -6,6 +6,7 @@ from functools import partial
 from bridge.frames import Fault, Trouble, Undelivered
 from bridge.link import Link
 from harness.host.language import Text
+from harness.host.tasks import within
 from pa.chat import Post
 from pa.hub import Hub
 from pa.markdown import fenced, plain
@@ -65,10 +66,7 @@ async def _watch(hub: Hub, link: Link, patience: float) -> None:
             for part in _parts(hub):
                 hub.health.worked(part)
             _tell(hub, gone=False)
-        try:
-            async with asyncio.timeout(None if link.connected else patience):
-                await changed.wait()
-        except TimeoutError:
+        if not await within(None if link.connected else patience, changed.wait()):
             _tell(hub, gone=True)
             await changed.wait()
 

@@ -7,8 +7,9 @@ import sys
 
 from harness.host import system
 from harness.host.errors import Problem
-from harness.host.home import SOURCE
+from harness.host.home import SOURCE as SOURCE
 from harness.host.language import Text
+from harness.host.tasks import within
 
 STOPPED = Text("The QQ bot stopped: {why}", "QQ 机器人已停止：{why}")
 
@@ -41,9 +42,7 @@ async def run_bot(home: str) -> None:
             tail = (tail + chunk)[-1000:]
     finally:
         bot.stdin.close()
-        try:
-            await asyncio.wait_for(bot.wait(), 10)
-        except TimeoutError:
+        if not await within(10, bot.wait()):
             with contextlib.suppress(ProcessLookupError):
                 bot.kill()
     last = tail.decode(errors="replace").strip().rpartition("\n")[2]
