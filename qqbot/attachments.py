@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from harness.host.errors import Problem, describe
+from harness.host.network import chunks
 from harness.host.timing import DAY
 from qqbot.bot import Bot
 from qqbot.history import Line
@@ -67,12 +68,9 @@ async def _fetch(bot: Bot, address: str) -> Path:
     url, hosts = URL(address), bot.onebot.settings.image_hosts
     if not f".{url.host}".endswith(tuple(f".{host}" for host in hosts)):
         raise Problem(f"{url.host} is not among onebot.image_hosts")
-    data, timeout = bytearray(), aiohttp.ClientTimeout(total=30)
+    timeout = aiohttp.ClientTimeout(total=30)
     async with bot.http.session(address).get(url, allow_redirects=False, timeout=timeout) as reply:
-        async for chunk in reply.content.iter_any():
-            data += chunk
-            if len(data) > LARGEST_IMAGE:
-                raise Problem(f"it is larger than {LARGEST_IMAGE >> 20} MiB")
+        data = b"".join([chunk async for chunk in chunks(reply, LARGEST_IMAGE)])
     suffix = next((suffix for start, suffix in FORMATS.items() if data.startswith(start)), None)
     if not suffix:
         raise Problem(f"the answer, with status {reply.status}, is no image")

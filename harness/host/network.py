@@ -2,11 +2,18 @@
 
 import ipaddress
 import urllib.request
+from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
 
 import aiohttp
 
+from harness.host.errors import Problem
+
 DIRECT = "none"
+
+
+class TooLarge(Problem):
+    """A download is past its limit."""
 
 
 def is_loopback(host: str) -> bool:
@@ -31,6 +38,20 @@ def proxy_for(url: str, configured: str = "") -> str | None:
     return configured if "://" in configured else f"http://{configured}"
 
 
+def socks_url(proxy: str) -> str:
+    """python-socks knows no `socks5h`. Pass it `rdns=True`, which means the same."""
+    return proxy.replace("5h:", "5:", 1)
+
+
+async def chunks(response: aiohttp.ClientResponse, largest: int) -> AsyncIterator[bytes]:
+    """A body as it arrives. Raises `TooLarge` past `largest` bytes."""
+    size = 0
+    async for chunk in response.content.iter_any():
+        if (size := size + len(chunk)) > largest:
+            raise TooLarge(f"It has more than {largest >> 20} MB.")
+        yield chunk
+
+
 class Http:
     """One connection pool for each proxy in use."""
 
@@ -45,7 +66,7 @@ class Http:
             if route and route.startswith("socks"):
                 from aiohttp_socks import ProxyConnector
 
-                connector = ProxyConnector.from_url(route.replace("5h:", "5:", 1), rdns=True)
+                connector = ProxyConnector.from_url(socks_url(route), rdns=True)
             self._sessions[route] = aiohttp.ClientSession(
                 connector=connector,
                 proxy=None if connector else route,

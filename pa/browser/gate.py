@@ -16,6 +16,7 @@ from python_socks.async_.asyncio import Proxy
 from yarl import URL
 
 from harness.host.errors import Problem, describe
+from harness.host.network import socks_url
 from pa.addresses import Addresses, parse
 
 NOWHERE = "http://nowhere.invalid/"
@@ -73,7 +74,7 @@ class Gate:
             route = await self._addresses.route(url)
             async with asyncio.timeout(CONNECT_SECONDS):
                 if route.proxy:
-                    proxy = Proxy.from_url(route.proxy.replace("5h:", "5:", 1), rdns=True)
+                    proxy = Proxy.from_url(socks_url(route.proxy), rdns=True)
                     return await asyncio.open_connection(sock=await proxy.connect(host, port))
                 for ip in route.ips[:-1]:
                     with contextlib.suppress(OSError):

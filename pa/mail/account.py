@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
-from harness.host.network import is_loopback, proxy_for
+from harness.host.network import is_loopback, proxy_for, socks_url
 
 TIMEOUT = 60
 """Seconds of silence from a server."""
@@ -110,7 +110,7 @@ class Server:
             return _tunnel(proxy, self.host, self.port)
         from python_socks.sync import Proxy
 
-        route = Proxy.from_url(proxy.replace("5h:", "5:", 1), rdns=True)
+        route = Proxy.from_url(socks_url(proxy), rdns=True)
         return route.connect(self.host, self.port, TIMEOUT)
 
     def failure(self, cause: BaseException) -> MailError:

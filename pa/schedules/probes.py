@@ -13,6 +13,7 @@ import aiohttp
 from harness.host import processes, system
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
+from harness.host.network import TooLarge, chunks
 from pa.addresses import Addresses, parse
 from pa.hub import Hub
 from pa.schedules.jobs import Command, Page, Server
@@ -73,13 +74,9 @@ class Probes:
             ):
                 if response.status >= 400:
                     raise Unreachable(f"HTTP {response.status}")
-                data = bytearray()
-                async for chunk in response.content.iter_any():
-                    data += chunk
-                    if len(data) > LARGEST:
-                        raise Unreachable(f"It is larger than {LARGEST >> 20} MB.")
-                return Download(bytes(data), response.content_type, response.charset)
-        except (aiohttp.ClientError, OSError) as error:
+                data = b"".join([chunk async for chunk in chunks(response, LARGEST)])
+                return Download(data, response.content_type, response.charset)
+        except (aiohttp.ClientError, OSError, TooLarge) as error:
             raise Unreachable(describe(error)) from None
 
     async def _command(self, probe: Command) -> Sight:

@@ -13,6 +13,7 @@ from harness.agent.tools import Context, Result, Tool
 from harness.agent.web_search import WebSearch
 from harness.host import paths
 from harness.host.errors import Problem, describe
+from harness.host.network import chunks
 from harness.host.offload import Offload
 from pa.addresses import Addresses, require_visit
 from pa.files import Files
@@ -58,9 +59,7 @@ class Fetcher:
                 name = f"{name or 'file'}{suffix}"
             path, file = paths.create(folder, "", name)
             with file:
-                async for chunk in response.content.iter_any():
-                    if file.tell() + len(chunk) > LARGEST:
-                        raise Problem(f"It has more than {LARGEST >> 20} MB.")
+                async for chunk in chunks(response, LARGEST):
                     file.write(chunk)
             return response, path
 
