@@ -19,13 +19,13 @@ from harness.agent.messages import Outside, whole
 from harness.agent.tools import Context, Result, Tool
 from harness.host import paths
 from harness.host.errors import Problem
+from harness.host.paths import IMAGES
 from pa.chat import Chat, Post
 from pa.markdown import plain
 
 if TYPE_CHECKING:
     from pa.files import Files
 
-IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 ENCODINGS = ["utf_8", "utf_16", "gb18030"]
 LARGEST_TEXT = 20 << 20
 READ = 100_000

@@ -14,7 +14,7 @@ from harness.agent.model import ModelError, Request, ask
 from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Tool
 from harness.host.errors import Problem
-from harness.host.timing import DAY
+from harness.host.timing import DAY, in_hours
 from qqbot.bot import Bot
 from qqbot.history import Line
 from qqbot.plain import plain
@@ -86,8 +86,7 @@ class Banter:
     def _may_think(self, group: str) -> bool:
         """If so, the call is counted."""
         bot, config, now = self._bot, self._config, self._bot.local(time.time())
-        start, end = config.quiet_from, config.quiet_until
-        quiet = start <= now.hour < end if start <= end else not end <= now.hour < start
+        quiet = in_hours(now.hour, config.quiet_from, config.quiet_until)
         calls = bot.db.get(f"banter:{group}", {}).get(str(now.date()), 0)
         if quiet or group in self._thinking or calls >= config.daily_calls:
             return False

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from harness.agent.search import Entry, Index, Query
 from harness.host.runtime import Runtime
+from harness.host.text import beginning
 from qqbot.onebot import OneBot
 from qqbot.segments import Content
 
@@ -154,8 +155,7 @@ class History:
             who = "you" if line.user == me else line.speaker
             quoted = self.find(line.group, line.content.reply)
             who += f" to #{quoted.id}" if quoted else " to you" * (me in line.content.mentions)
-            text = " ".join(line.content.text.split())
-            text = text if len(text) <= longest else f"{text[:longest]}…"
+            text = beginning(" ".join(line.content.text.split()), longest)
             shown.append(f"#{line.id} {self._runtime.local(line.at):%m-%d %H:%M} {who}: {text}")
         return "\n".join(shown)
 

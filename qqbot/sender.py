@@ -16,6 +16,7 @@ from bridge.frames import File, Frame, Trouble, Undelivered
 from harness.agent.messages import whole
 from harness.host.errors import Problem
 from harness.host.outbox import Later, Outbox, Parcel, Undeliverable
+from harness.host.paths import IMAGES
 from qqbot.groups import PRIVATE
 from qqbot.history import Line
 from qqbot.plain import pieces
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 TRIES = 3
 MOST_PIECES = 4
-IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 class _Outgoing(Struct, frozen=True, omit_defaults=True):

@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from harness.host.system import PLAIN_FILE, pinned
+from harness.host.text import printable
 
+IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 NAME_BYTES = 150
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | PLAIN_FILE
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com\w|lpt\w) *(\.|$)", re.IGNORECASE)
@@ -25,7 +27,7 @@ _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com\w|lpt\w) *(\.|$)", 
 def safe_name(name: str, default: str = "file") -> str:
     """One visible file name that every system accepts, as close to `name` as can be."""
     name = re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1]
-    name = "".join(char for char in " ".join(name.split()) if char.isprintable())
+    name = printable(name)
     stem, suffix = os.path.splitext(re.sub(r'[<>:"|?*]', "_", name).lstrip(". -"))
     if len(suffix.encode()) > 20:
         stem, suffix = stem + suffix, ""

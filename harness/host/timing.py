@@ -126,6 +126,11 @@ def parse(when: str, now: float, zone: ZoneInfo, *, gap: float = 60) -> Timing:
     return timing
 
 
+def in_hours(hour: int, start: int, end: int) -> bool:
+    """Whether an hour lies from `start` until `end`, which may be after midnight."""
+    return start <= hour < end if start <= end else not end <= hour < start
+
+
 def weekday(day: date) -> str:
     return WEEKDAYS().split()[day.weekday()]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from harness.host.database import Database
 from harness.host.secrets import Secrets
+from harness.host.text import beginning
 from memory_sync.notion.api import Api, Json, Missing, Refused
 from memory_sync.notion.rows import fingerprint, plain, rich
 
@@ -30,15 +31,12 @@ class Blocks:
         for ref, (heading, text) in paragraphs.items():
             if had.get(ref):
                 continue
-            text = self._secrets.scrub(text).strip()
-            text = text[:LONGEST] + "…" * (len(text) > LONGEST)
+            text = beginning(self._secrets.scrub(text).strip(), LONGEST)
             if batch and (len(batch) == MOST or size + len(text) > LONGEST):
                 await self._append(page, batch)
                 batch, size = {}, 0
-            batch[ref], size = (
-                Paragraph(self._secrets.scrub(heading), f"\n{text}"),
-                size + len(text),
-            )
+            batch[ref] = Paragraph(self._secrets.scrub(heading), f"\n{text}")
+            size += len(text)
         if batch:
             await self._append(page, batch)
 

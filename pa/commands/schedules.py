@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from harness.host.language import Text
+from harness.host.text import printable
 from pa.client import call
 
 NONE = Text("Nothing is scheduled.", "目前没有定时安排。")
@@ -29,8 +30,7 @@ def schedules(context: click.Context, as_json: bool) -> None:
 
 def _line(schedule: dict[str, Any]) -> str:
     """The model wrote the title, so its control codes must not reach the terminal."""
-    fields = (" ".join(str(schedule[key]).split()) for key in ("id", "kind", "standing", "title"))
-    return "\t".join("".join(filter(str.isprintable, field)) for field in fields)
+    return "\t".join(printable(str(schedule[key])) for key in ("id", "kind", "standing", "title"))
 
 
 def _add(action: str, about: str) -> None:

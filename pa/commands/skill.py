@@ -13,6 +13,7 @@ from harness.host.errors import Problem
 from harness.host.home import find_home
 from harness.host.language import Text
 from harness.host.paths import safe_name
+from harness.host.text import printable
 from pa.skills import Skill, installed, read_skill_folder
 
 LARGEST = 100 << 20
@@ -137,4 +138,4 @@ def _named(name: str, skills: dict[str, Skill]) -> Skill:
 
 
 def _show(each: Skill) -> None:
-    click.echo(f"{each.name}\t{''.join(filter(str.isprintable, each.description))}")
+    click.echo(f"{each.name}\t{printable(each.description)}")

@@ -17,6 +17,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from harness.host.text import printable
 from pa.documents.chart import Chart
 
 PAGE = Path(__file__).with_name("chart.html")
@@ -188,7 +189,7 @@ def _title(title: str) -> str:
 
 def _short(label: str | float, most: int) -> str:
     """On one line, and no wider than `most` Latin letters."""
-    text = "".join(filter(str.isprintable, " ".join(EMOJI.sub("", _label(label)).split())))
+    text = printable(EMOJI.sub("", _label(label)))
     if _width(text) <= most:
         return text
     return next(text[:end] + "…" for end in range(most, -1, -1) if _width(text[:end]) < most)

@@ -11,6 +11,7 @@ from harness.agent.model import ModelError, ask
 from harness.agent.prompt import read_prompt
 from harness.agent.turn import top
 from harness.host.language import Text, spoken
+from harness.host.text import beginning
 from pa.chat import Post
 from pa.hub import Hub
 from pa.mail.records import Arrival
@@ -106,5 +107,5 @@ class Triage:
 
 
 def _line(form: Text, arrival: Arrival, gist: str) -> str:
-    gist = gist if len(gist) <= 240 else f"{gist[:240]}…"
+    gist = beginning(gist, 240)
     return form(sender=plain(arrival.letter.sender[:100] or "?"), gist=plain(gist))

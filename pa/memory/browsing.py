@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from harness.host.errors import Problem
 from harness.host.language import Text
+from harness.host.text import beginning
 from memory_sync.items import BY_OWNER, Item, Kind
 from pa.chat import STALE_BUTTON, Button, Command, Post
 from pa.hub import Hub
@@ -132,7 +133,7 @@ class Browsing:
         lines, numbers = [], []
         for number, item in enumerate(items, 1):
             signs = "📌" * item.pinned + "🔒" * item.private + "⚠️" * item.marked
-            text = plain(item.text[:LINE_LENGTH]) + "…" * (len(item.text) > LINE_LENGTH)
+            text = plain(beginning(item.text, LINE_LENGTH))
             lines.append(f"{number}. {signs}{text} · {self._archive.day(item.at)}")
             numbers.append(Button(str(number), "memory_item", f"open:{item.key}"))
         text = "\n".join((f"**{title}**\n", *lines, "", HINT() if items else EMPTY()))

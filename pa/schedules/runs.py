@@ -20,6 +20,8 @@ from harness.agent.tools import Context, Park, Tool
 from harness.agent.turn import Turn
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
+from harness.host.text import both_ends
+from harness.host.timing import in_hours
 from pa.chat import Post
 from pa.grants import shown
 from pa.hub import Hub
@@ -71,8 +73,8 @@ class Runs:
 
     def quiet_until(self) -> float | None:
         """When the quiet hours end, if they are now."""
-        now, begin = self._hub.local(self.book.clock()), self._config.quiet_from
-        if (now.hour - begin) % 24 >= (self._config.quiet_until - begin) % 24:
+        now = self._hub.local(self.book.clock())
+        if not in_hours(now.hour, self._config.quiet_from, self._config.quiet_until):
             return None
         end = now.replace(hour=self._config.quiet_until, minute=0, second=0, microsecond=0)
         return (end + timedelta(days=end <= now)).timestamp()
@@ -192,7 +194,7 @@ class Runs:
                 self._tell(current, cards.recovered(current))
             if set(sight.faults) - known:
                 job.preface = FAILING(name=cards.name(current))
-                found = f"Failing: {', '.join(sight.faults)}\n{_ends(sight.text)}"
+                found = f"Failing: {', '.join(sight.faults)}\n{both_ends(sight.text, SHOWN)}"
                 self._wake(
                     current, read_prompt(__file__, "failure"), Outside(_source(probe), found)
                 )
@@ -200,7 +202,7 @@ class Runs:
                 self._wake(
                     current,
                     read_prompt(__file__, "change"),
-                    Outside(_source(probe), _ends(changes)),
+                    Outside(_source(probe), both_ends(changes, SHOWN)),
                 )
             else:
                 self._worked(current)
@@ -302,7 +304,3 @@ def _source(probe: Command | Page | Server) -> str:
     if isinstance(probe, Command):
         return f"`{probe.line[:300]}`, with access={probe.access}"
     return probe.address if isinstance(probe, Page) else "this machine"
-
-
-def _ends(text: str) -> str:
-    return text if len(text) <= SHOWN else f"{text[: SHOWN // 2]}\n[…]\n{text[-SHOWN // 2 :]}"

@@ -13,6 +13,7 @@ from harness.agent.messages import Outside, whole
 from harness.host import paths
 from harness.host.errors import Problem
 from harness.host.language import Text
+from harness.host.paths import IMAGES
 from harness.host.tasks import backoff
 from pa.chat import Said
 from pa.hub import Hub
@@ -30,7 +31,6 @@ FILES = {
 }
 """The kinds of attachment, each with the suffix that it has if Telegram gives no name or type."""
 SHARED = ("contact", "venue", "poll", "checklist", "dice", "story", "game")
-IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".gif")
 DOWNLOAD_TRIES = 8
 
 NOT_FETCHED = Text("I could not fetch {name}: {why}", "没能下载 {name}：{why}")
