@@ -8,6 +8,7 @@ import pa.basics
 import pa.browser.capability
 import pa.coding.capability
 import pa.documents.capability
+import pa.file_tools
 import pa.files
 import pa.mail.capability
 import pa.mcp.capability
@@ -38,6 +39,7 @@ def assemble(home: Path, environ: Mapping[str, str] = os.environ) -> Hub:
     pa.terminal.channel.install(hub)
     vault = pa.vault.install(hub)
     files = pa.files.install(hub)
+    pa.file_tools.install(hub, files)
     shell = pa.shell.install(hub, files, vault)
     memory = pa.memory.capability.install(hub)
     coding = pa.coding.capability.install(hub, files, memory)

@@ -8,12 +8,11 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from os import stat_result
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.agent.messages import Outside, whole
 from harness.agent.tools import Context, Result, Tool
@@ -21,10 +20,9 @@ from harness.host import paths
 from harness.host.errors import Problem
 from harness.host.paths import IMAGES
 from pa.chat import Chat, Post
+from pa.files import Files, explained
+from pa.hub import Hub
 from pa.markdown import plain
-
-if TYPE_CHECKING:
-    from pa.files import Files
 
 ENCODINGS = ["utf_8", "utf_16", "gb18030"]
 LARGEST_TEXT = 20 << 20
@@ -64,7 +62,7 @@ class _Saved:
 
 
 class FileTools:
-    def __init__(self, files: "Files", chat: Chat) -> None:
+    def __init__(self, files: Files, chat: Chat) -> None:
         self._files, self._chat = files, chat
 
     def tools(self) -> list[Tool]:
@@ -183,14 +181,9 @@ class FileTools:
                         yield f"{shown}:{number}: {line[max(at - 60, 0) : at + 140].strip()}"
 
 
-@contextmanager
-def explained(path: str | Path) -> Iterator[None]:
-    """Name only the path that was asked for: where a link leads is outside text."""
-    try:
-        yield
-    except OSError as error:
-        raise Problem(f"{path}: {error.strerror}. Check it with list_files.") from None
-
-
 def _unix(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def install(hub: Hub, files: Files) -> None:
+    hub.tools.add(*FileTools(files, hub.chat).tools())

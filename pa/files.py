@@ -20,7 +20,6 @@ from harness.host.home import SOURCE
 from harness.host.language import Text
 from harness.host.sandbox import Access
 from harness.host.timing import DAY
-from pa.file_tools import FileTools, explained
 from pa.hub import Hub
 
 LARGEST = 50 << 20
@@ -183,6 +182,15 @@ class Files:
         )
 
 
+@contextmanager
+def explained(path: str | Path) -> Iterator[None]:
+    """Name only the path that was asked for: where a link leads is outside text."""
+    try:
+        yield
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}. Check it with list_files.") from None
+
+
 def _folded(path: Path) -> Path:
     """macOS and Windows take differently spelled names for the same file."""
     return Path(unicodedata.normalize("NFC", str(path)).casefold())
@@ -215,5 +223,4 @@ def install(hub: Hub) -> Files:
         listing = ", ".join(f"{folder} ({key})" for folder, key in opened.items())
         hub.prompt.append(lambda _: f"The owner has opened these folders to you: {listing}.")
         hub.health.watch("folders", check=check)
-    hub.tools.add(*FileTools(files, hub.chat).tools())
     return files
