@@ -21,6 +21,10 @@ SET_ASIDE = Text(
     "and the log may say why. Please put it another way.",
     "处理这条消息时我多次崩溃，只好先搁置。消息已保存，原因可查看日志。请换个方式再说一次。",
 )
+MAY_HAVE_RUN = Text(
+    "The steps marked → may have been carried out. Check them before you ask again.",
+    "标有 → 的步骤可能已经执行，再次要求之前请先核实。",
+)
 
 
 class Answers:
@@ -60,5 +64,6 @@ def closing(turn: Turn, ending: Ended) -> Post | None:
         case "failed":
             return Post(plain(ending.text), (Button(RETRY(), "go_on", str(turn.id)),))
         case "set_aside":
-            return Post(f"{SET_ASIDE()}\n{fenced(ending.text[:300])}")
+            caution = MAY_HAVE_RUN() if "\n→ " in ending.text else ""
+            return Post(f"{SET_ASIDE()}\n{fenced(ending.text)}\n{caution}".strip(), marked=True)
     return None

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 CRASHES = 3
 """Restarts with no progress after which a turn is set aside."""
-GOAL_LENGTH = 2_000
+GOAL_LENGTH, QUOTE_LENGTH = 2_000, 300
 
 MIGRATIONS = [
     """CREATE TABLE received (key TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -154,7 +154,7 @@ class Conversations:
 
     async def _run(self, turn: Turn) -> None:
         if self._db.value("SELECT crashes FROM turns WHERE id = ?", turn.id) >= CRASHES:
-            return self._close(turn, Ended("set_aside", turn.goal))
+            return self._close(turn, Ended("set_aside", self._account(turn)))
         turn.history = self.transcript.context(turn.conversation)
         emit = partial(self._emit, turn)
         self.running[turn.conversation] = turn
@@ -169,6 +169,16 @@ class Conversations:
         finally:
             del self.running[turn.conversation]
         return None
+
+    def _account(self, turn: Turn) -> str:
+        """A line for each thing that was asked in a turn, and for each call that it came to."""
+        messages = self.transcript.of_turn(turn.id, turn.conversation)
+        calls = [call for message in messages for call in message.calls]
+        if self._is_first(turn):
+            calls += [event.call for _, event in self._waiting(turn.conversation)[:1] if event.call]
+        asked = [turn.goal, *(message.text for message in messages if message.role == "user")]
+        lines = (*asked, *(f"→ {call.name} {call.arguments}" for call in calls))
+        return "\n".join(dict.fromkeys(line[:QUOTE_LENGTH] for line in lines if line))
 
     def _emit(self, turn: Turn, event: Event) -> None:
         if not isinstance(event, Ended):

@@ -46,7 +46,7 @@ class Returned:
 class Ended:
     how: Literal["answered", "parked", "paused", "stopped", "failed", "set_aside"]
     text: str = ""
-    """The answer, the checkpoint, or why it failed."""
+    """The answer, the checkpoint, why it failed, or what was set aside."""
     error: Exception | None = None
 
 

@@ -91,6 +91,10 @@ class Transcript:
         """Keep a turn's messages out of every context."""
         self._db.run("INSERT OR IGNORE INTO turns_set_aside VALUES (?)", turn)
 
+    def of_turn(self, turn: int, conversation: str) -> list[Message]:
+        sql = "SELECT id, body FROM messages WHERE conversation = ? AND turn = ? ORDER BY id"
+        return [_message(*row) for row in self._db.rows(sql, conversation, turn)]
+
     def last_id(self) -> int:
         return int(self._db.value("SELECT max(id) FROM messages") or 0)
 

@@ -258,11 +258,12 @@ async def test_after_a_crash_an_effect_is_unknown_and_a_read_is_repeated(bench):
 async def test_a_message_that_keeps_crashing_is_set_aside(bench):
     bench.script = [calls(("look", {"slow": True}))]
     bench.write("POISON")
+    bench.write("INNOCENT")
     for times in (1, 2, 3):
         await eventually(lambda times=times: bench.inside == times)
         await bench.crash()
     await bench.conversations.settled("main")
-    assert bench.endings == [Ended("set_aside", "POISON")]
+    assert bench.endings == [Ended("set_aside", 'POISON\nINNOCENT\n→ look {"slow": true}')]
     await bench.say("next")
     assert "POISON" not in bench.sent
 
