@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from harness.host.errors import Problem
 from harness.host.runtime import Runtime
@@ -27,13 +29,16 @@ class Intake:
     ) -> None:
         self.listeners: list[Callable[[Line], None]] = []
         """Told of each new message of somebody else's, in the transaction that stores it."""
-        self._db, self._tasks = runtime.db, runtime.tasks
+        self._db = runtime.db
         self._onebot, self._groups, self._history, self._owner = onebot, groups, history, owner
         self._catching_up: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._held: dict[str, list[Line]] = {}
+        self._behind = set(groups.listed)
+        """The groups in which something may have been missed since they were last caught up on."""
+        self._stirred = asyncio.Event()
         onebot.listeners.append(self._take)
         onebot.watchers.append(self._changed)
-        self._changed("away")
+        runtime.service("catching up", self._keep_up)
 
     def line(self, group: str, event: Event) -> Line:
         # In a private chat each side numbers its messages by itself.
@@ -60,7 +65,7 @@ class Intake:
     async def catch_up(self, group: str) -> None:
         """Store the latest messages, and those before them back to the last one that was heard."""
         async with self._catching_up[group]:
-            heard = self._db.get(f"heard:{group}")
+            heard = self._last_heard(group)
             found: dict[str, Line] = {}
             oldest, closed = None, True
             for _ in range(MOST_PAGES):
@@ -96,20 +101,34 @@ class Intake:
             return []
         return [self.line(group, event) for event in page.get("messages", ())]
 
+    def _last_heard(self, group: str) -> int:
+        """Where the history is whole up to. It is stored before any later line can hide the gap."""
+        if (heard := self._db.get(f"heard:{group}")) is None:
+            self._db.set(f"heard:{group}", heard := self._history.last_seq(group))
+        return int(heard)
+
     def _changed(self, state: State) -> None:
         if state == "online":
-            self._tasks.spawn(self._catch_up_all())
-            return
-        for group in self._groups.listed:
-            if self._db.get(f"heard:{group}") is None:
-                self._db.set(f"heard:{group}", self._history.last_seq(group))
+            self._stirred.set()
+        else:
+            self._behind.update(self._groups.listed)
 
-    async def _catch_up_all(self) -> None:
-        for group in self._groups.listed:
-            try:
-                await self.catch_up(group)
-            except Problem as problem:
-                log.warning("no catching up on %s: %s", group, problem)
+    async def _keep_up(self) -> NoReturn:
+        """If the disk is full this raises, and so is tried again."""
+        while True:
+            await self._onebot.online.wait()
+            self._stirred.clear()
+            for group in [group for group in self._groups.listed if group in self._behind]:
+                self._last_heard(group)
+                self._behind.discard(group)
+                try:
+                    await self.catch_up(group)
+                except Problem as problem:
+                    log.warning("no catching up on %s: %s", group, problem)
+                except sqlite3.OperationalError:
+                    self._behind.add(group)
+                    raise
+            await self._stirred.wait()
 
     def _take(self, event: Event) -> None:
         group, user = str(event.get("group_id")), str(event.get("user_id"))
@@ -137,10 +156,17 @@ class Intake:
         if quoted and line.group in self._held and not self._history.knows(line.group, quoted):
             self._held[line.group].append(line)
             return
-        with self._db.transaction():
-            if stored := self._history.add(line):
-                for listener in self.listeners:
-                    listener(stored)
+        try:
+            with self._db.transaction():
+                if line.group in self._behind:
+                    self._last_heard(line.group)
+                if stored := self._history.add(line):
+                    for listener in self.listeners:
+                        listener(stored)
+        except sqlite3.OperationalError as error:
+            log.error("a message could not be stored, and is fetched again later: %s", error)
+            self._behind.add(line.group)
+            self._stirred.set()
 
 
 def _order(line: Line) -> tuple[int, float]:
