@@ -13,6 +13,7 @@ from memory_sync.notion.workspace import Workspace
 
 WORKSPACE, CURSOR, RESTORING = "notion.workspace", "notion.cursor", "notion.restoring"
 POLLED, SWEPT, FILE = "notion.polled", "notion.swept", "notion.file"
+RETRY_REFUSED = 3_600
 UNKNOWN = ""
 """In place of a print: the column was made anew, so what it holds is nobody's edit."""
 
@@ -121,8 +122,10 @@ class Ledger:
 
     def take(self, lease: float, skipping: Collection[str]) -> tuple[str, bool] | None:
         """The newest key that is due, and whether to read its row. If it fails, others go first."""
-        sql = "SELECT key, look FROM notion_queue WHERE due <= ? ORDER BY rank DESC LIMIT ?"
-        for key, look in self.db.rows(sql, self.clock(), len(skipping) + 1):
+        # What is due later than anything is ever put off was put off before the clock went back.
+        sql = """SELECT key, look FROM notion_queue
+            WHERE due <= ?1 OR due > ?1 + iif(refused, ?2, ?3) ORDER BY rank DESC LIMIT ?4"""
+        for key, look in self.db.rows(sql, self.clock(), RETRY_REFUSED, lease, len(skipping) + 1):
             if key not in skipping:
                 self.put_off(key, lease)
                 return key, look

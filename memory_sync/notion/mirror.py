@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from harness.host.errors import Problem
 from harness.host.language import Text
 from memory_sync.notion.api import TRIES, Api, Busy, Json, Missing, Refused, Stop, after
-from memory_sync.notion.ledger import POLLED, SWEPT, Ledger, Link, table_of
+from memory_sync.notion.ledger import POLLED, RETRY_REFUSED, SWEPT, Ledger, Link, table_of
 from memory_sync.notion.merge import Merge, withheld
 from memory_sync.notion.rows import Row
 from memory_sync.notion.workspace import Workspace, check
@@ -26,7 +26,6 @@ OVERLAP = 180
 """Seconds by which polls overlap: Notion rounds times down to the minute, and its queries lag."""
 AT_ONCE = 4
 """Requests under way together, since one takes longer than the rate limit allows for it."""
-RETRY_REFUSED = 3_600
 
 VANISHED = Text(
     "More than {count} rows have vanished from Notion at once. Is that what you meant? "
@@ -175,6 +174,8 @@ class Mirror:
     async def _create(self, link: Link) -> bool:
         table, key = self._tables[link.table], link.key
         if link.sent:
+            if link.tried > self._ledger.clock():  # The clock went back, so the wait begins anew.
+                self._ledger.save(link := replace(link, tried=self._ledger.clock()))
             if (wait := link.tried + self._settle - self._ledger.clock()) > 0:
                 self._ledger.put_off(key, wait)
                 return False

@@ -62,7 +62,7 @@ class ProjectPages:
         """Empty while an earlier try to make it may yet show up."""
         if page := self._db.get(self._key("page", name)):
             return str(page)
-        if self._db.get(self._key("tried", name), 0) + self._settle > self._clock():
+        if abs(self._clock() - self._db.get(self._key("tried", name), 0)) < self._settle:
             return ""
         column, source = self._table.ids["name"], self._table.source
         named = {"property": column, "title": {"equals": name}}

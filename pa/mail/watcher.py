@@ -78,11 +78,12 @@ class Watcher:
         failures, checked, retry = 0, 0.0, 0.0
         poll = self._account.config.poll_seconds
         while True:
-            if (now := time.time()) < retry:
+            if (pause := retry - time.monotonic()) > 0:
                 self._waits.expire(checked)
-                await asyncio.sleep(min(retry - now, poll))
+                await asyncio.sleep(min(pause, poll))
                 continue
             try:
+                now = time.time()
                 await self.sweep()
                 self._waits.expire(checked := now)
                 await self._connection.rest(self._inbox, self._waits.patience(poll))
@@ -91,7 +92,7 @@ class Watcher:
             except MailError as error:
                 log.warning("%s", error)
                 self._hub.health.failed("mail", error)
-                retry, failures = time.time() + backoff(failures, 120), failures + 1
+                retry, failures = time.monotonic() + backoff(failures, 120), failures + 1
                 if isinstance(error, LoginRefused):
                     retry += LOGIN_PAUSE
                     self._alert(error)
