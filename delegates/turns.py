@@ -1,13 +1,10 @@
 """One turn of a coding CLI, and the choice of which CLI takes it."""
 
-import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from delegates.clis import claude, codex, kimi, pi
 from delegates.clis.adapter import Adapter, Reading, Usage
@@ -146,10 +143,8 @@ def _turn(
     adapter, work = cli.adapter, bench.work
 
     def watch(line: bytes) -> bool:
-        # Events that we do not know, or that changed shape in a new version, are skipped.
-        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
-            if adapter:
-                adapter.read(reading, msgspec.json.decode(line))
+        if adapter:
+            adapter.take(reading, line)
         if keep and reading.session != work.session:
             work.session = reading.session
             bench.save()

@@ -61,8 +61,8 @@ def _unescape(text: str) -> str:
 def read(message: str | list[Segment], me: str = "", depth: int = 0) -> Content:
     """Mentions of the account `me` are noted, and left out of the words."""
     words, shared, mentions, images, forwards, reply = [], [], [], [], [], ""
-    for each in parse_cq(message) if isinstance(message, str) else message:
-        data = each.get("data") or {}
+    for each in _objects(parse_cq(message) if isinstance(message, str) else message):
+        data = _object(each.get("data"))
         match each.get("type"):
             case "text":
                 words.append(str(data.get("text", "")))
@@ -70,8 +70,7 @@ def read(message: str | list[Segment], me: str = "", depth: int = 0) -> Content:
                 mentions.append(str(data.get("qq")))
                 words.append("" if mentions[-1] == me else f"@{mentions[-1]} ")
             case "face":
-                raw = data.get("raw")
-                name = raw.get("faceText") if isinstance(raw, dict) else None
+                name = _object(data.get("raw")).get("faceText")
                 words.append(f"[{str(name or 'emoji').strip('/[]')}]")
             case "reply":
                 reply = str(data.get("id", ""))
@@ -92,20 +91,30 @@ def read(message: str | list[Segment], me: str = "", depth: int = 0) -> Content:
             case kind:
                 shared.append(f"[{KINDS.get(str(kind), kind)}]")
     return Content(
-        *(whole("".join(words).strip()), tuple(map(whole, shared)), tuple(mentions)),
-        *(reply, tuple(images), tuple(forwards)),
+        *(whole("".join(words).strip()), tuple(map(whole, shared)), tuple(map(whole, mentions))),
+        *(whole(reply), tuple(map(whole, images)), tuple(map(whole, forwards))),
     )
 
 
+def _object(value: object) -> dict[str, Any]:
+    """One odd segment must not cost a message, or a whole page of history."""
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return list(map(_object, value)) if isinstance(value, list) else []
+
+
 def name_of(event: dict[str, Any]) -> str:
-    sender = event.get("sender") or {}
+    sender = _object(event.get("sender"))
     return whole(str(sender.get("card") or sender.get("nickname") or ""))[:60]
 
 
 def read_forward(events: list[dict[str, Any]], depth: int = 1) -> str:
     if depth > DEEPEST_FORWARD:
         return "[forwarded messages]"
-    lines = (f"{name_of(e)}: {read(e.get('message') or '', depth=depth).text}" for e in events)
+    said = ((name_of(e), read(e.get("message", ""), depth=depth)) for e in _objects(events))
+    lines = (f"{name}: {content.text}" for name, content in said)
     return "[forwarded messages:\n" + "\n".join(lines)[:LONGEST_FORWARD] + "]"
 
 

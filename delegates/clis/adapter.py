@@ -1,13 +1,22 @@
 """What must be known about a coding CLI: how to start it, and how to read what it prints."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 Event = dict[str, Any]
+
+
+def amount(holder: object, *keys: str) -> float:
+    """The number under these keys, else 0: a job must not fail over what it cost."""
+    for key in keys:
+        holder = holder.get(key) if isinstance(holder, dict) else None
+    return float(holder) if isinstance(holder, int | float) and 0 < holder < 1e12 else 0
 
 
 class Usage(Struct):
@@ -57,3 +66,8 @@ class Adapter:
     """What in or beside it could run code when the owner next starts the CLI: kept read-only."""
     confines: bool = False
     """It can keep its commands off the network."""
+
+    def take(self, reading: Reading, line: bytes) -> None:
+        """Events that we do not know, or that changed shape in a new version, are skipped."""
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            self.read(reading, msgspec.json.decode(line))

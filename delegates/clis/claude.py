@@ -1,6 +1,6 @@
 """Anthropic's Claude Code."""
 
-from delegates.clis.adapter import Adapter, Event, Reading
+from delegates.clis.adapter import Adapter, Event, Reading, amount
 
 
 def arguments(session: str, network: bool) -> list[str]:
@@ -24,12 +24,12 @@ def read(reading: Reading, event: Event) -> None:
         case {"type": "assistant"}:
             reading.said("")
         case {"type": "result", "is_error": bool(failed)}:  # Its subtype says success regardless.
-            text = event.get("result") or ""
+            text = str(event.get("result") or "")
             reading.finished = not failed
             reading.text, reading.error = ("", text) if failed else (text or reading.text, "")
-            counts = (event.get("usage") or {}).items()
-            reading.usage.tokens += sum(n for name, n in counts if name.endswith("put_tokens"))
-            reading.usage.dollars = event.get("total_cost_usd") or reading.usage.dollars
+            reading.usage.dollars = amount(event, "total_cost_usd") or reading.usage.dollars
+            names = (name for name in event["usage"] if name.endswith("put_tokens"))
+            reading.usage.tokens += int(sum(amount(event, "usage", name) for name in names))
 
 
 ADAPTER = Adapter(

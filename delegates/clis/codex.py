@@ -1,6 +1,6 @@
 """OpenAI's Codex."""
 
-from delegates.clis.adapter import Adapter, Event, Reading
+from delegates.clis.adapter import Adapter, Event, Reading, amount
 
 
 def arguments(session: str, network: bool) -> list[str]:
@@ -22,9 +22,10 @@ def read(reading: Reading, event: Event) -> None:
             reading.said(text)
         case {"type": "item.completed", "item": {"type": "command_execution"}}:
             reading.said("")
-        case {"type": "turn.completed", "usage": dict(usage)}:
+        case {"type": "turn.completed"}:
             reading.finished = True
-            reading.usage.tokens = usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+            counts = (amount(event, "usage", f"{side}_tokens") for side in ("input", "output"))
+            reading.usage.tokens = int(sum(counts))
         case {"type": "error", "message": str(error)}:
             reading.retrying(error)
         case {"type": "turn.failed", "error": {"message": str(error)}}:

@@ -1,6 +1,6 @@
 """pi."""
 
-from delegates.clis.adapter import Adapter, Event, Reading
+from delegates.clis.adapter import Adapter, Event, Reading, amount
 
 
 def arguments(session: str, network: bool) -> list[str]:
@@ -13,14 +13,13 @@ def read(reading: Reading, event: Event) -> None:
             reading.session = session
         case {"type": "message_end", "message": {"role": "assistant"}}:
             message = event["message"]
-            usage = message.get("usage") or {}
-            reading.usage.tokens += usage.get("totalTokens", 0)
-            reading.usage.dollars += usage.get("cost", {}).get("total", 0)
+            reading.usage.tokens += int(amount(message, "usage", "totalTokens"))
+            reading.usage.dollars += amount(message, "usage", "cost", "total")
             reading.finished = message.get("stopReason") not in ("error", "aborted")
             if reading.finished:
                 reading.said("".join(part.get("text", "") for part in message["content"]))
             else:
-                reading.retrying(message.get("errorMessage", ""))
+                reading.retrying(str(message.get("errorMessage") or ""))
 
 
 ADAPTER = Adapter(

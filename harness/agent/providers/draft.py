@@ -7,6 +7,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import astuple
+
 from harness.agent.budget import Usage
 from harness.agent.events import Emit, Wrote
 from harness.agent.messages import Call, Message, Native, tokens, whole
@@ -23,6 +25,7 @@ LEAKS = (
 """How a model's own notation for calls begins. It gets into the text when a server misreads it."""
 MARKERS = (THINK, *LEAKS)
 LONGEST = max(map(len, MARKERS))
+MOST_TOKENS = 10**8
 
 
 @dataclass
@@ -74,15 +77,23 @@ class Draft:
             self._show(self._held)
         self._held = ""
 
+    def counted(self) -> Usage:
+        """The service's counts, with 0 for one past belief, which would close or open the cap."""
+        counts = (n if isinstance(n, int | float) else 0 for n in astuple(self.usage))
+        return Usage(*(int(n) if 0 < n < MOST_TOKENS else 0 for n in counts))
+
     def written(self) -> int:
         """An estimate of the tokens written, for when the service gives no count."""
-        rest = "".join(call.name + call.arguments for call in self.calls) + str(self.native or "")
+        rest = "".join(f"{call.name}{call.arguments}" for call in self.calls) + str(
+            self.native or ""
+        )
         return self._hidden + tokens(self.text + whole(rest))
 
     def message(self, identity: str, taken: Container[str]) -> Message:
         calls: list[Call] = []
         for part in self.calls:
             # Short ids are counters, which start again with each reply or conversation.
+            part.id, part.name = str(part.id), str(part.name)
             unique = re.fullmatch(r"[\w-]{20,40}", part.id, re.ASCII) and part.id not in taken
             if not unique or any(call.id == part.id for call in calls):
                 part.id = f"call_{secrets.token_hex(12)}"

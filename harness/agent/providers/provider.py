@@ -163,7 +163,7 @@ class Provider:
         finally:
             # A reply that was cut or stopped is charged for too.
             if draft.began:
-                usage = draft.usage
+                usage = draft.counted()
                 usage.input = usage.input or _estimate(request)
                 usage.output = usage.output if draft.ended and usage.output else draft.written()
                 self._budget.record(request.purpose, self.endpoint.name, usage, price)

@@ -22,6 +22,7 @@ from harness.host.network import Http
 
 LONGEST_CALL = 30 * 60
 LARGEST_STREAM = 64 << 20
+MISREAD = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 LINGER = 2
 """Seconds to wait, after a reply's end, for its usage and for a connection that can be reused."""
 
@@ -82,7 +83,7 @@ async def stream(http: Http, endpoint: Endpoint, body: bytes, draft: Draft) -> N
             return
         try:
             reader.read(json.loads(data.decode(errors="replace")))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except MISREAD as error:
             raise Fault("busy", UNREADABLE(why=describe(error))) from None
         draft.began = True
 
