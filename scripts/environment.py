@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("bin" if os.name == "posix" else "Scripts")
+PYTHON = BIN / "python"
 
 
 def prepare(extras: str = "") -> None:
@@ -21,27 +23,17 @@ def prepare(extras: str = "") -> None:
     stamp = VENV / f"installed{extras}"
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    print("Installing into .venv; this takes a minute or two.", file=sys.stderr)
-    _step(
-        [sys.executable, "-m", "venv", str(VENV)],
-        "Python could not make a virtual environment. On Debian or Ubuntu: apt install python3-venv",
-    )
-    _step(
-        [
-            str(BIN / "python"),
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-compile",
-            "-e",
-            f".{extras}",
-        ],
-        "The install failed. Check the network, or set HTTPS_PROXY or PIP_INDEX_URL, and try again.",
-    )
-    # pip would spend most of its time on this: on one core, and on the libraries' own tests too.
-    compiling = ["-m", "compileall", "-qq", "-j0", "-x", r"site-packages.*\Wtests\W", str(VENV)]
-    subprocess.call([BIN / "python", "-W", "ignore", *compiling], stdin=subprocess.DEVNULL)
+    print("Installing into .venv; this takes about a minute.", file=sys.stderr)
+    if not _run(sys.executable, "-m", "venv", VENV):
+        sys.exit(
+            "Python could not make a virtual environment. On Debian or Ubuntu: apt install python3-venv"
+        )
+    if not _install(f".{extras}"):
+        sys.exit(
+            "The install failed. Check the network, or set HTTPS_PROXY or PIP_INDEX_URL, and try again."
+        )
+    # An installer would also compile the libraries' own tests, which are half of their files.
+    _run(PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0", "-x", r"packages.*\Wtests\W", VENV)
     stamp.write_text(wanted)
 
 
@@ -55,6 +47,21 @@ def become(program: str, *args: str) -> None:
     sys.exit(process.wait())
 
 
-def _step(command: list, remedy: str) -> None:
-    if subprocess.call(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr):
-        sys.exit(remedy)
+def _install(project: str) -> bool:
+    """uv is the quicker by far. It is told pip's mirror, and pip takes over if it fails."""
+    pip = (PYTHON, "-m", "pip")
+    listed = subprocess.run([*pip, "config", "list"], capture_output=True, errors="replace").stdout
+    settings = dict(re.findall(r"(?m)^(\S+)\.index-url='(.+)'", listed))
+    mirror = settings.get(":env:") or settings.get("install") or settings.get("global")
+    index = {"UV_DEFAULT_INDEX": mirror} if mirror else {}
+    return (
+        _run(*pip, "install", "-q", "uv")
+        and _run(PYTHON, "-m", "uv", "pip", "install", "-q", "-p", PYTHON, "-e", project, **index)
+    ) or _run(*pip, "install", "-q", "--no-compile", "-e", project)
+
+
+def _run(*command: object, **variables: str) -> bool:
+    env = variables | dict(os.environ)
+    return not subprocess.call(
+        command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, stdout=sys.stderr
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from harness.host import backups
+from harness.host.daemon import Daemon
 from harness.host.database import stamp
 from harness.host.errors import Problem
 from harness.host.language import Text
@@ -14,7 +15,7 @@ from harness.host.program import Program
 NOTHING = Text(
     "{path} does not exist, so there is nothing to back up.", "{path} 不存在，无需备份。"
 )
-WRITTEN = Text("Wrote {path} ({size:.1f} MB).", "已写入 {path}（{size:.1f} MB）。")
+WRITTEN = Text("Wrote {path} ({size:,} KB).", "已写入 {path}（{size:,} KB）。")
 WITHHELD = Text("Left out, without --secrets: {names}", "未加 --secrets，以下内容未备份：{names}")
 SKIPPED = Text(
     "Links or unreadable, left out ({count}): {names}",
@@ -24,6 +25,10 @@ SECRET = Text("It holds your keys unencrypted. Keep it private.", "其中的密�
 RESTORED = Text(
     "Restored {source} into {home}. `{name} doctor` tells whether a key is missing.",
     "已将 {source} 恢复到 {home}。可用 `{name} doctor` 检查是否缺少密钥。",
+)
+SERVICE_RUNS = Text(
+    "The service is running. Run `{name} service uninstall`, restore, and install it again.",
+    "服务正在运行。请先运行 `{name} service uninstall`，恢复之后再重新安装。",
 )
 ASIDE = Text("What it replaced is in {path}.", "被替换的内容保存在 {path}。")
 
@@ -37,15 +42,15 @@ def backup_command(program: Program, elsewhere: Callable[[], str] = str) -> clic
     def backup(file: Path | None, secrets: bool) -> None:
         """Write the database, config and files to one zip file, even while running.
 
-        FILE may be a folder. The default is `backups` in the home.
+        FILE may be a folder, as a name with no suffix is. The default is `backups` in the home.
         """
         if not program.database.exists():
             raise Problem(NOTHING(path=program.database))
         target = file.expanduser() if file else program.home / backups.FOLDER
-        if target.is_dir() or not file:
+        if target.is_dir() or not target.suffix:
             target /= f"{program.name}-{stamp()}.zip"
         written = backups.write(program.database, target, secrets=secrets)
-        click.echo(WRITTEN(path=written.path, size=written.path.stat().st_size / (1 << 20)))
+        click.echo(WRITTEN(path=written.path, size=written.path.stat().st_size >> 10))
         if secrets:
             click.echo(SECRET())
         if written.withheld:
@@ -66,6 +71,8 @@ def restore_command(program: Program) -> click.Command:
 
         What the backup replaces is set aside, and what it lacks stays as it is.
         """
+        if Daemon(program).process:
+            raise Problem(SERVICE_RUNS(name=program.name))
         source = file or backups.newest(program.home)
         aside = backups.restore(program.database, source, program.try_out)
         click.echo(RESTORED(source=source, home=program.home, name=program.name))

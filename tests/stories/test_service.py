@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -46,8 +47,16 @@ def daemon_of(program):
     return psutil.Process(json.loads((program.home / "service.pid").read_bytes())[0])
 
 
+def bot_of(hub):
+    children = (child.as_dict(["pid", "cmdline"]) for child in hub.children())
+    with suppress(psutil.NoSuchProcess, StopIteration):
+        return psutil.Process(next(c["pid"] for c in children if "qqbot" in (c["cmdline"] or ())))
+
+
 def ended(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 async def test_install_restart_and_uninstall(pa, qqbot, napcat, manage):  # noqa: F811
@@ -60,7 +69,8 @@ async def test_install_restart_and_uninstall(pa, qqbot, napcat, manage):  # noqa
     first = daemon_of(pa)
     assert str(first.pid) in (await pa.run("service", "status")).out
     await napcat.connected()
-    (bot,) = first.children()
+    # A probe of the sandbox may be a child too, for a moment.
+    bot = await eventually(lambda: bot_of(first))
 
     async def all_work():  # The hub may be between two attempts to dial its bot.
         found = json.loads((await pa.run("doctor", "--json", check=False)).out)["findings"]
@@ -86,7 +96,7 @@ async def test_install_restart_and_uninstall(pa, qqbot, napcat, manage):  # noqa
         await pa.run("doctor", "--after-deploy")
         assert trial.started
         trial.end()
-    await eventually(lambda: daemon_of(pa).children())
+    await eventually(lambda: bot_of(daemon_of(pa)))
     second = daemon_of(pa)
     assert ended(first) and ended(bot) and not ended(second)
     assert "NapCat is online" in (await qqbot.run("service", "logs")).out
@@ -118,6 +128,7 @@ async def test_the_bot_alone_has_a_doctor_a_service_and_backups(qqbot, napcat, m
     await qqbot.set(onebot__token=napcat.token).run("service", "install")
     await qqbot.run("doctor", "--after-deploy")
     await qqbot.run("backup")
+    assert "service uninstall" in (await qqbot.run("restore", check=False)).err
     await qqbot.run("service", "uninstall")
     await qqbot.run("restore")
     assert len(list(qqbot.home.glob("replaced-*/qqbot.db"))) == 1

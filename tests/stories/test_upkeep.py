@@ -88,6 +88,8 @@ async def test_a_running_hub_is_backed_up_and_lives_on_in_another_home(pa, tmp_p
 
     with closing(sqlite3.connect(moved.home / "pa.db")) as connection, connection:
         connection.execute("UPDATE versions SET version = version + 1 WHERE part = 'telegram'")
+    await moved.run("backup", "not/yet/there/")
+    assert list((moved.folder / "not/yet/there").glob("pa-*.zip"))
     await moved.run("backup")
     assert "newer version" in (await moved.run("restore", check=False)).err
     assert not list(moved.home.glob("replaced-*"))
