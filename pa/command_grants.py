@@ -25,6 +25,8 @@ _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*+"|'[^']*'""", re.DOTALL)
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9-]*")
 _ELSEWHERE = re.compile(r"(^|=|^-\w)[/\\~]|(^|[=/\\])\.\.([/\\]|$)|^\S*[\w\]]:\S")
 
+_DRASTIC = re.compile(r"-[fdD]|--(for|har|de|pru|pur|mi|vol)[\w-]*")
+"""--force, --hard, --delete, --prune, --purge, --mirror and --volumes, also as git shortens them."""
 OPEN_ENDED = re.compile(
     r"""sudo|doas|su|env|xargs|nohup|nice|ionice|setsid|stdbuf|time|timeout|watch|busybox|command
     |builtin|exec|eval|source|trap|find|g?awk|sed|ssh|wsl|cmd|start|start-process|iex|invoke-\w+
@@ -106,7 +108,10 @@ def scope(command: str, cwd: Path, writable: Sequence[Path]) -> Scope:
 
 
 def _general(words: list[str], program: str, cwd: Path) -> list[str]:
-    """The program and subcommand, and each option that takes a value. Empty if that is too wide."""
+    """The program and subcommand, and each option that is drastic or takes a value.
+
+    Empty if that is too wide.
+    """
     if len(words) < 2 or not _SUBCOMMAND.fullmatch(words[1]) or os.path.lexists(cwd / words[1]):
         return []
     if not re.fullmatch(r"[\w.+-]+", words[0]) or OPEN_ENDED.fullmatch(program):
@@ -114,11 +119,14 @@ def _general(words: list[str], program: str, cwd: Path) -> list[str]:
     if LAUNCHING.intersection(words) or any(map(_ELSEWHERE.search, words[2:])):
         return []
     head, rest = " ".join(words[:2]), words[2:]
+    if any(word.startswith(("+", ":")) for word in rest):  # How git forces or deletes a branch.
+        return []
     options = [
         word.partition("=")[0]
         for word, following in zip(rest, [*rest[1:], "-"], strict=False)
         if word.startswith("-") and not re.fullmatch(r"-\d+|--", word)
-        if not (re.fullmatch(r"--[\w-]+|-\w", word) and re.fullmatch(r"-[\w=-]*", following))
+        if _DRASTIC.fullmatch(word)
+        or not (re.fullmatch(r"--[\w-]+|-\w", word) and re.fullmatch(r"-[\w=-]*", following))
     ]
     return list(dict.fromkeys([head, *(f"{head} {option}" for option in options)]))
 
