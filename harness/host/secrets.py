@@ -7,10 +7,16 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
+from harness.host.errors import Problem
+
 # Hiding anything shorter would mangle ordinary text, and give the value away by doing so.
 SHORTEST = 4
 DISTINCT = 10
 """From this length on, a form is known even in another case or broken by white space."""
+
+
+RARE = 8
+"""A shorter form, such as a PIN, turns up in large files by chance."""
 
 
 class Secrets:
@@ -35,6 +41,11 @@ class Secrets:
                 if len(bare) >= DISTINCT:
                     text = re.sub(r"\s*".join(map(re.escape, bare)), label, text, flags=re.I)
         return text
+
+    def refuse_in(self, name: str, data: bytes) -> None:
+        """Raise `Problem` if a file that is about to go to others holds a secret."""
+        if any(form.encode() in data for form in self._forms if len(form) >= RARE):
+            raise Problem(f"{name} holds a stored secret, so it is not sent. Take that out first.")
 
 
 def _bare(text: str) -> str:

@@ -1,5 +1,6 @@
 """The model's side of the browser: what it may do, and what it is shown."""
 
+import asyncio
 from typing import Annotated
 
 from msgspec import Meta
@@ -80,6 +81,9 @@ class Tools:
             return await self._view(
                 context, "look", failure=f"Nothing was done: {failure}", links=False
             )
+        for step in steps:
+            if step.do == "upload":
+                await asyncio.to_thread(self._check_upload, step)
         pairs = list(zip(steps, targets, strict=True))
         allowed = self._permit(context, pairs)
         moves = [
@@ -147,6 +151,10 @@ class Tools:
         title = ACT(sites=plain(", ".join(sites)))
         policy.require(context, Permit("site", title, "\n".join([page, *lines]), sites))
         return True
+
+    def _check_upload(self, step: Step) -> None:
+        for path in step.text.split("\n"):
+            self._hub.secrets.refuse_in(path, self._files.read(path))
 
     def _value(self, context: Context, step: Step, target: Target) -> str:
         match step.do:

@@ -51,6 +51,7 @@ def install(hub: Hub, link: Link, dialer: Dialer, files: Files) -> None:
         attached, room = [], MOST_FILE_BYTES
         for path in paths:
             attached.append(File(PurePath(path).name, files.read(path, room)))
+            hub.secrets.refuse_in(path, attached[-1].data)
             room -= len(attached[-1].data)
         if not (text.strip() or attached):
             raise Problem("There is nothing to post. Give text or paths.")

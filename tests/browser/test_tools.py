@@ -280,3 +280,14 @@ async def test_with_no_browser_it_says_how_to_get_one(start, tmp_path):
     with pytest.raises(Problem, match="Install Chrome, Edge or Chromium"):
         await agent.hub.health.parts["browser"].check()
     assert "Install Chrome" in await agent.do(call("browser_read"))
+
+
+async def test_a_file_that_holds_a_secret_is_not_uploaded(start, site):
+    agent = await start()
+    agent.hub.secrets.add("key", MARKER)
+    (agent.hub.workspace / "site.env").write_text(f"KEY={MARKER}", "utf-8")
+    (agent.hub.workspace / "cv.txt").write_text("Nothing to hide", "utf-8")
+    site.pages["/"] = '<input type="file" aria-label="File">'
+    await agent.open(site.url)
+    assert "holds a stored secret" in await agent.act(("upload", "File", "site.env"))
+    assert "Attached cv.txt" in await agent.act(("upload", "File", "cv.txt"))

@@ -184,11 +184,14 @@ async def test_a_post_waits_for_a_tap_and_wakes_no_model(join, napcat, model, bo
         ({"group": "999", "text": "hi"}, f"It serves: {GROUP}"),
         ({"group": str(GROUP), "paths": ["big.bin"]}, "the limit is 10 MB"),
         ({"group": str(GROUP), "paths": ["../pa.db"]}, "Error"),
+        ({"group": str(GROUP), "paths": ["site.env"]}, "holds a stored secret"),
     ],
 )
 async def test_a_post_that_cannot_work_says_why_before_any_card(join, model, arguments, complaint):
     hub, _, owner = await join()
     (hub.workspace / "big.bin").write_bytes(bytes(11 << 20))
+    hub.secrets.add("key", "密钥-made-up")
+    (hub.workspace / "site.env").write_text("KEY=密钥-made-up", "utf-8")
     model.script(call("qq_post", **arguments))
     assert not any(post.buttons for post in await owner.say("post it"))
     assert complaint in model.requests[-1].last
