@@ -9,7 +9,7 @@ from harness.host.language import Text
 from pa.client import call
 from pa.grants import NONE
 
-KINDS = ("command", "network", "site", "recipient", "group", "project", "merge", "mcp")
+KINDS = ("command", "network", "site", "recipient", "group", "project", "merge", "mcp", "notion")
 
 NO_GRANT = Text(
     "There is no grant {number}. See `pa grants`.", "没有编号为 {number} 的授权，请看 `pa grants`。"
@@ -36,6 +36,10 @@ def add(kind: str, target: str) -> None:
         from pa.addresses import site
 
         call("grant", kind=kind, target=site(target if "://" in target else f"https://{target}"))
+    elif kind == "notion":
+        from memory_sync.notion.settings import page_id
+
+        call("grant", kind=kind, target=page_id(target))
     else:
         call("grant", kind=kind, target=target)
 
