@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 LONGEST_LINE = 16 << 20
 
 NO_SDK = Text(
-    "MCP needs an extra: pip install 'pa-hub[mcp]'.",
-    "MCP 需要额外安装：pip install 'pa-hub[mcp]'。",
+    "MCP needs an extra. In pa's checkout and environment, run: pip install -e '.[mcp]'",
+    "MCP 需要额外安装。请在 pa 的源码目录和虚拟环境中运行：pip install -e '.[mcp]'",
 )
 NO_PROGRAM = Text(
     "There is no program `{command}`. Check [mcp.{name}]: command is the program alone, best with "

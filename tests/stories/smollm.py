@@ -1,6 +1,6 @@
 """Makes a GGUF of SmolLM2-1.7B-Instruct (Hugging Face, Apache-2.0) from its published weights.
 
-pip install 'pa-hub[local]' gguf safetensors ml_dtypes
+pip install -e '.[local]' gguf safetensors ml_dtypes
 python -m tests.stories.smollm smol.gguf
 """
 
