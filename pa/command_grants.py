@@ -25,8 +25,19 @@ _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*+"|'[^']*'""", re.DOTALL)
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9-]*")
 _ELSEWHERE = re.compile(r"(^|=|^-\w)[/\\~]|(^|[=/\\])\.\.([/\\]|$)|^\S*[\w\]]:\S")
 
-_DRASTIC = re.compile(r"-[fdD]|--(for|har|de|pru|pur|mi|vol)[\w-]*")
-"""--force, --hard, --delete, --prune, --purge, --mirror and --volumes, also as git shortens them."""
+DRASTIC = (
+    "--force",
+    "--hard",
+    "--delete",
+    "--prune",
+    "--purge",
+    "--mirror",
+    "--volumes",
+    "-f",
+    "-d",
+    "-D",
+)
+"""Options that a grant for the bare subcommand does not cover."""
 OPEN_ENDED = re.compile(
     r"""sudo|doas|su|env|xargs|nohup|nice|ionice|setsid|stdbuf|time|timeout|watch|busybox|command
     |builtin|exec|eval|source|trap|find|g?awk|sed|ssh|wsl|cmd|start|start-process|iex|invoke-\w+
@@ -125,10 +136,15 @@ def _general(words: list[str], program: str, cwd: Path) -> list[str]:
         word.partition("=")[0]
         for word, following in zip(rest, [*rest[1:], "-"], strict=False)
         if word.startswith("-") and not re.fullmatch(r"-\d+|--", word)
-        if _DRASTIC.fullmatch(word)
+        if _is_drastic(word)
         or not (re.fullmatch(r"--[\w-]+|-\w", word) and re.fullmatch(r"-[\w=-]*", following))
     ]
     return list(dict.fromkeys([head, *(f"{head} {option}" for option in options)]))
+
+
+def _is_drastic(option: str) -> bool:
+    """Also in a longer form, or cut short as git allows."""
+    return any(option.startswith(each) or each.startswith(option) for each in DRASTIC)
 
 
 def _steers(name: str, *, git: bool) -> bool:

@@ -18,7 +18,7 @@ def targets(tmp_path):
     [
         ("git status", "git status --short"),
         ("git push --force", "git push --force origin main"),
-        ("git log", "git log -5 --oneline --stat"),
+        ("git log", "git log -5 --oneline --stat --decorate"),
         ("git commit -m 'fix: one'", 'git commit -a -m "修好了"'),
         ("systemctl status nginx", "systemctl status ssh"),
         ("df -h", " df -h\n"),
