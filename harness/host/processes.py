@@ -3,15 +3,19 @@
 import asyncio
 import os
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal
+
+import msgspec
 
 from harness.host import system
+from harness.host.home import SOURCE
 from harness.host.tasks import within
 
 if TYPE_CHECKING:
@@ -128,6 +132,34 @@ def _too_large(pid: int, memory_mb: int) -> bool:
         with suppress(psutil.Error):
             used += process.memory_info().rss
     return used > memory_mb << 20 or len(tree) > MOST_PROCESSES
+
+
+async def start_helper(
+    *arguments: str,
+    env: Mapping[str, str],
+    cwd: Path | None = SOURCE,
+    stdout: int = subprocess.PIPE,
+    stderr: int | IO[bytes] = subprocess.PIPE,
+    longest_line: int = 1 << 16,
+) -> asyncio.subprocess.Process:
+    """Start Python on code of ours that stops when its input closes, as it does however we end."""
+    return await asyncio.create_subprocess_exec(
+        sys.executable,
+        *arguments,
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+        cwd=cwd,
+        env=env,
+        limit=longest_line,
+        **system.own_session(),
+    )
+
+
+def send_line(helper: asyncio.subprocess.Process, value: object) -> None:
+    """Write a line of JSON to a helper, unless it has gone."""
+    if helper.stdin and not helper.stdin.is_closing():
+        helper.stdin.write(msgspec.json.encode(value) + b"\n")
 
 
 def detach(

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import os
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,6 @@ import msgspec
 
 from harness.host import processes, system
 from harness.host.errors import Problem
-from harness.host.home import SOURCE
 from harness.host.language import Text, spoken
 from harness.host.runtime import Runtime
 from harness.host.tasks import within
@@ -66,7 +64,7 @@ class Process:
     def tell(self, method: str, seat: str) -> None:
         """Have the driver tidy up in the background, if it is running."""
         if self._child:
-            _send(self._child, (next(self._numbers), method, {"seat": seat}))
+            processes.send_line(self._child, (next(self._numbers), method, {"seat": seat}))
 
     async def warm_up(self) -> None:
         """Start now, while the model is still thinking. Its first call will hear of a failure."""
@@ -96,17 +94,12 @@ class Process:
         also = {name: os.environ[name] for name in ALSO_INHERITED if name in os.environ}
         also["NODE_COMPILE_CACHE"] = str(folder / "compiled")  # Playwright then starts sooner.
         with (folder / "driver.log").open("wb") as log:
-            self._child = child = await asyncio.create_subprocess_exec(
-                sys.executable,
+            self._child = child = await processes.start_helper(
                 "-m",
                 "pa.browser",
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=log,
-                cwd=SOURCE,
                 env=system.environment(proxy=True) | also,
-                limit=64 << 20,
-                **system.own_session(),
+                stderr=log,
+                longest_line=64 << 20,
             )
         self._runtime.tasks.spawn(self._listen(child))
         try:
@@ -120,12 +113,12 @@ class Process:
 
     async def _ask(self, child: asyncio.subprocess.Process, number: int, line: object) -> Any:
         self._answers[number] = answer = asyncio.get_running_loop().create_future()
-        _send(child, line)
+        processes.send_line(child, line)
         try:
             async with asyncio.timeout(LONGEST_CALL):
                 return await answer
         except asyncio.CancelledError:  # After /stop, the rest of a form must not be sent.
-            _send(child, (number, "cancel", None))
+            processes.send_line(child, (number, "cancel", None))
             raise
         except TimeoutError:
             await self._end(child)
@@ -172,8 +165,3 @@ class Process:
             if not answer.done():
                 answer.set_exception(Problem(STOPPED()))
         self.on_stop()
-
-
-def _send(child: asyncio.subprocess.Process, line: object) -> None:
-    if child.stdin and not child.stdin.is_closing():
-        child.stdin.write(msgspec.json.encode(line) + b"\n")

@@ -6,7 +6,6 @@ import importlib.util
 import logging
 import os
 import shutil
-import sys
 import uuid
 from typing import TypeVar
 
@@ -14,7 +13,6 @@ import msgspec
 
 from harness.host import processes, system
 from harness.host.errors import Problem
-from harness.host.home import SOURCE
 from harness.host.language import Text
 from harness.host.network import proxy_for
 from harness.host.tasks import within
@@ -59,9 +57,9 @@ class Connection:
                 self._resting.cancel()
             if not self._child or self._child.returncode is not None:
                 await self._start()
-            assert self._child and self._child.stdin and self._child.stdout
+            assert self._child and self._child.stdout
             try:
-                self._child.stdin.write(msgspec.json.encode(request) + b"\n")
+                processes.send_line(self._child, request)
                 async with asyncio.timeout(self._config.seconds):
                     answer = msgspec.json.decode(await self._child.stdout.readline(), type=kind)
             except BaseException as error:
@@ -110,20 +108,14 @@ class Connection:
             "values": (bearer if config.url else config.env) | secrets,
             "seconds": config.seconds,
         }
-        self._child = child = await asyncio.create_subprocess_exec(
-            sys.executable,
+        self._child = child = await processes.start_helper(
             "-m",
             "pa.mcp.relay",
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-            cwd=SOURCE,
             env=system.environment(proxy=not config.url) | {processes.MARK: self._mark},
-            limit=LONGEST_LINE,
-            **system.own_session(),
+            longest_line=LONGEST_LINE,
         )
-        assert child.stdin and child.stderr
-        child.stdin.write(msgspec.json.encode(setup) + b"\n")
+        assert child.stderr
+        processes.send_line(child, setup)
         self._hub.tasks.spawn(self._log(child.stderr))
 
     def _secret(self, name: str) -> str:

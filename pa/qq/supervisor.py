@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import os
-import sys
 
-from harness.host import system
+from harness.host import processes, system
 from harness.host.errors import Problem
 from harness.host.home import SOURCE as SOURCE
 from harness.host.language import Text
@@ -21,19 +20,13 @@ def bot_environment(home: str) -> dict[str, str]:
 
 async def run_bot(home: str) -> None:
     """Raises when the bot ends, so that it is started again."""
-    # The pipe closes however this process ends, and the bot then stops by itself.
-    bot = await asyncio.create_subprocess_exec(
-        sys.executable,
+    bot = await processes.start_helper(
         "-m",
         "qqbot",
         "run",
         "--attached",
-        cwd=SOURCE,
         env=bot_environment(home),
-        stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.PIPE,
-        **system.own_session(),
     )
     assert bot.stdin and bot.stderr
     tail = b""

@@ -2,10 +2,8 @@
 
 import asyncio
 import importlib.util
-import json
 import os
 import secrets
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from msgspec.structs import replace
 from harness.agent.providers import llama
 from harness.agent.providers.faults import Fault
 from harness.agent.providers.vendors import Endpoint
-from harness.host import system
+from harness.host import processes, system
 from harness.host.language import Text
 
 PACKAGES = ("xllamacpp", "huggingface_hub")
@@ -59,23 +57,16 @@ class Embedded:
     async def _start(self) -> None:
         if not installed():
             raise Fault("server", NOT_INSTALLED())
-        endpoint, pipe = self._endpoint, asyncio.subprocess.PIPE
+        endpoint = self._endpoint
         hub = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
         with self._log.open("wb") as log:
-            self._process = process = await asyncio.create_subprocess_exec(
-                sys.executable,
-                "-P",
-                llama.__file__,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=log,
-                env=system.environment(proxy=True) | hub,
-                **system.own_session(),
+            self._process = process = await processes.start_helper(
+                "-P", llama.__file__, env=system.environment(proxy=True) | hub, cwd=None, stderr=log
             )
-        assert process.stdin and process.stdout
+        assert process.stdout
         settings = {"name": endpoint.name, "key": endpoint.api_key, "template": endpoint.template}
         window = endpoint.window or endpoint.vendor.window
-        process.stdin.write(json.dumps({**settings, "window": window}).encode() + b"\n")
+        processes.send_line(process, {**settings, "window": window})
         async for line in process.stdout:
             if line.startswith(b"http://"):
                 self._endpoint = replace(endpoint, base_url=f"{line.decode().strip()}/v1")
