@@ -15,7 +15,7 @@ from harness.host import processes, system
 from harness.host.errors import Problem
 from harness.host.language import Text
 from harness.host.processes import Finished
-from harness.host.sandbox import SYSTEM_PATH, Sandbox, SandboxConfig, python_paths
+from harness.host.sandbox import Sandbox, SandboxConfig, python_paths
 from pa import command_grants
 from pa.files import Files
 from pa.hub import Hub
@@ -163,13 +163,7 @@ class Shell:
         )
         inherited = system.environment(proxy=view.network)
         env |= {key: value for key, value in inherited.items() if key.lower().endswith("_proxy")}
-        env |= {
-            "PATH": f"{os.path.dirname(sys.executable)}:{SYSTEM_PATH}",
-            "HOME": str(home),
-            "TMPDIR": str(home) if self.sandbox.kind == "seatbelt" else "/tmp",
-            "LANG": "en_US.UTF-8" if system.MACOS else "C.UTF-8",
-            "TZ": self._hub.zone.key or "UTC",
-        }
+        env |= self.sandbox.variables(home) | {"TZ": self._hub.zone.key or "UTC"}
         return await self.sandbox.run(argv, view, env, seconds)
 
     def _writable(self) -> list[Path]:
@@ -192,11 +186,7 @@ class Shell:
         self._hub.policy.grants.add(permit.kind, permit.targets)
 
     async def check(self) -> str:
-        if (
-            (why := await self.sandbox.probe())
-            and self.sandbox.config.enabled
-            and not system.WINDOWS
-        ):
+        if (why := await self.sandbox.probe()) and self.sandbox.expected:
             raise Problem(why)
         return why or self.sandbox.kind
 

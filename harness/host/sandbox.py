@@ -102,6 +102,20 @@ class Sandbox:
     def kind(self) -> Literal["bubblewrap", "seatbelt", "docker"]:
         return "docker" if self.config.image else "seatbelt" if system.MACOS else "bubblewrap"
 
+    @property
+    def expected(self) -> bool:
+        """Whether it is a fault if `probe` finds none."""
+        return self.config.enabled and not system.WINDOWS
+
+    def variables(self, home: Path) -> dict[str, str]:
+        """What a command needs in order to find the system's programs and this Python."""
+        return {
+            "PATH": f"{os.path.dirname(sys.executable)}:{SYSTEM_PATH}",
+            "HOME": str(home),
+            "TMPDIR": str(home) if self.kind == "seatbelt" else "/tmp",
+            "LANG": "en_US.UTF-8" if system.MACOS else "C.UTF-8",
+        }
+
     async def probe(self) -> str:
         """Why no sandbox works here, or "" if one does."""
         if self._works:
