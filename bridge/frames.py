@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from harness.host.timetable import Term
+from bridge.timetable import Term
 
 VERSION = 1
 MOST_FILE_BYTES = 10 << 20

@@ -12,12 +12,12 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from bridge.frames import Timetable
+from bridge.timetable import Term
 from harness.agent.messages import Outside
 from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Family, Tool
 from harness.host.errors import Problem
 from harness.host.language import Text
-from harness.host.timetable import Term
 from harness.host.timing import DAY, weekday
 from pa.chat import Post
 from pa.files import Files

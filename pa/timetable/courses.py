@@ -10,9 +10,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from bridge.timetable import Lesson, Term
 from harness.host.errors import Problem
 from harness.host.language import Text
-from harness.host.timetable import Lesson, Term
 from harness.host.timing import weekday
 
 Words = Annotated[str, Meta(max_length=100)]

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import icalendar
 import recurring_ical_events
 
+from bridge.timetable import Lesson, Term
 from harness.host.errors import Problem
-from harness.host.timetable import Lesson, Term
 from pa.timetable.courses import MOST_LESSONS, one_line
 
 BACK, AHEAD = timedelta(200), timedelta(370)

@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from bridge.frames import Timetable
-from harness.host.timetable import Lesson, Term
+from bridge.timetable import Lesson, Term
 from qqbot.reminders import Reminders
 from qqbot.timetable import Timetables
 from tests.clock import Clock
