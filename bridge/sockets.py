@@ -152,7 +152,7 @@ class Dialer:
         self._running, failures = True, 0
         while True:
             try:
-                async with await self._connect() as socket:
+                async with await self.connect() as socket:
                     failures = 0
                     await self._link.run(socket)
             except Problem as problem:
@@ -166,7 +166,7 @@ class Dialer:
             if not self._link.connected:
                 raise Problem(self._why)
             return await self._link.ask(frame, kind)
-        async with self._dialling, await self._connect() as socket:
+        async with self._dialling, await self.connect() as socket:
             carrying = asyncio.create_task(self._link.run(socket))
             try:
                 await asyncio.sleep(0)
@@ -175,7 +175,8 @@ class Dialer:
                 carrying.cancel()
                 await asyncio.wait([carrying])
 
-    async def _connect(self) -> Connection:
+    async def connect(self) -> Connection:
+        """A socket to the bot, which has accepted our token and version."""
         url = self._settings.url
         try:
             return await connect(

@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from harness.host import processes, upkeep
-from harness.host.health import Finding
+from harness.host.errors import Problem
+from harness.host.health import Check, Finding
 from pa.hub import Hub
 from pa.markdown import plain
 from pa.qq.capability import QQConfig
@@ -21,8 +22,10 @@ def install(hub: Hub) -> None:
     upkeep.back_up_daily(hub, lambda why: hub.chat.post(plain(why)))
 
 
-async def _examine(hub: Hub, seconds: float, up: bool) -> list[Finding]:
+async def _examine(hub: Hub, seconds: float, up: bool, logins: bool) -> list[Finding]:
     checks, bot_home = hub.health.checks(), hub.config.section("qq", QQConfig).bot_home
+    if logins and "coding" in checks:
+        checks |= _logins(hub, seconds * 0.8)
     own = partial(upkeep.examine, hub, checks, seconds, database=hub.db.path)
     if not bot_home:
         return await own()
@@ -30,6 +33,15 @@ async def _examine(hub: Hub, seconds: float, up: bool) -> list[Finding]:
         checks.pop("qq", None)
     bots = hub.tasks.spawn(_examine_bot(bot_home, seconds))
     return await own() + await bots
+
+
+def _logins(hub: Hub, seconds: float) -> dict[str, Check]:
+    from pa.coding.logins import logins
+
+    try:
+        return {f"coding {name}": check for name, check in logins(hub.config, seconds).items()}
+    except Problem:  # The check of coding itself says that no CLI is here.
+        return {}
 
 
 async def _examine_bot(home: str, seconds: float) -> list[Finding]:

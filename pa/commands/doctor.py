@@ -19,10 +19,10 @@ async def _examine(home: Path, seconds: float, required: bool) -> list[Finding]:
             up = await client.call("ping")
     found = []
     if client and up:
-        found = await client.call("doctor", seconds=seconds, up=True)
+        found = await client.call("doctor", seconds=seconds, up=True, logins=not required)
     elif not required:
         async with connect() as client:
-            found = await client.call("doctor", seconds=seconds, up=False)
+            found = await client.call("doctor", seconds=seconds, up=False, logins=True)
     return [daemon("pa", up, required), *msgspec.convert(found, list[Finding])]
 
 

@@ -1,14 +1,11 @@
 """The wizard's coding part: the CLIs that are here, and the repositories they may work on."""
 
 import asyncio
-from functools import partial
 from pathlib import Path
 
 import click
 
 from delegates.projects import SOURCE, Project
-from delegates.settings import Settings
-from delegates.turns import installed
 from harness.host import asking
 from harness.host.config import Config
 from harness.host.errors import Problem
@@ -16,7 +13,7 @@ from harness.host.health import examine
 from harness.host.language import Text
 from harness.host.wizard import PATIENCE, Part, Wizard, failed, worked
 from pa.client import call
-from pa.setup.logins import try_login
+from pa.coding.logins import logins
 
 FOUND = Text(
     "Found {names}. Trying each one's login with one short question…",
@@ -52,8 +49,7 @@ def _ask(wizard: Wizard) -> None:
 
 
 def _try_clis(config: Config) -> None:
-    clis = installed(config.section("coding", Settings))
-    checks = {cli.name: partial(try_login, cli, config) for cli in clis}
+    checks = logins(config, PATIENCE / 3)
     click.secho(FOUND(names=", ".join(checks)), dim=True)
     for found in asyncio.run(examine(checks, PATIENCE)):
         (worked if found.ok else failed)(f"{found.name}: {found.detail}")

@@ -1,6 +1,5 @@
 """The wizard's QQ part. The bot is another program, so its own wizard asks its questions."""
 
-import asyncio
 import os
 import subprocess
 import sys
@@ -9,15 +8,17 @@ from typing import Any
 
 import click
 
+from bridge.link import Link
 from bridge.pairing import invite, read_code
 from bridge.settings import DialConfig
+from bridge.sockets import Dialer
 from harness.host import asking
 from harness.host.config import Config
 from harness.host.home import find_home
 from harness.host.language import Text, spoken
-from harness.host.runtime import LocaleConfig
+from harness.host.runtime import LocaleConfig, Runtime
 from harness.host.wizard import Changes, Part, Wizard
-from pa.client import call, open_hub
+from pa.client import call
 from pa.qq.capability import QQConfig
 from pa.qq.supervisor import SOURCE, bot_environment
 
@@ -32,10 +33,7 @@ OWN_KEY = Text(
 )
 OWNER = Text("Your own QQ number (not the bot's):", "你自己的 QQ 号（不是机器人的）：")
 CODE = Text("The pairing code that it printed (Enter skips):", "它输出的配对码（回车跳过）：")
-UNTRIED = Text(
-    "Paired. After the restart, `pa doctor` tries the link.",
-    "已配对。重启后可用 `pa doctor` 检查连接。",
-)
+REACHED = Text("The bot at {url} accepts the pairing.", "{url} 的机器人已接受配对。")
 GRANT = Text(
     "Where may I post without asking you each time?", "哪些群允许我直接发言，不必每次问你？"
 )
@@ -79,19 +77,21 @@ def _there(wizard: Wizard) -> list[str]:
         code = "".join(asking.secret(CODE()).rpartition("bridge pair")[2].split())
         return {} if code else None
 
-    def attempt(_: Changes) -> str:
+    def attempt(route: Changes) -> str:
         # The bot has voided the old pairing already, so this replaces nothing that works.
         read_code(code).accept(wizard.config)
         wizard.changed = True
-        return UNTRIED() if wizard.program.running else asyncio.run(_reach(wizard.program.home))
+        return wizard.trying(_reach)(route)
 
-    return asking.numbers(GRANT_BY_NUMBER()) if wizard.settle(ask, attempt) else []
+    return asking.numbers(GRANT_BY_NUMBER()) if wizard.settle(ask, attempt, "bridge.proxy") else []
 
 
-async def _reach(home: Path) -> str:
-    """On the real database, since the bot hands over what it has kept for us."""
-    async with open_hub(home) as hub:
-        return await hub.health.checks()["qq"]()
+async def _reach(runtime: Runtime) -> str:
+    """It takes no frame, so what the bot has kept still goes to the hub."""
+    settings = runtime.config.section("bridge", DialConfig)
+    dialer = Dialer(Link(runtime.db, settings.rate), runtime.config, settings)
+    async with await dialer.connect():
+        return REACHED(url=settings.url)
 
 
 QQ = Part(

@@ -1,5 +1,6 @@
 """`pa setup` and bare `pa`, typed at a terminal."""
 
+import json
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 from bridge.pairing import invite
 from harness.host.config import Config
 from tests.keyboard import CLEAR, CTRL_C, DOWN, UP, typing_at
-from tests.standins.coding import Coder
+from tests.standins.coding import Coder, project_config, sample_repository
 from tests.standins.mail import ADDRESS, PASSWORD, MailServers
 from tests.standins.model import say
 from tests.standins.napcat import GROUP, OWNER, NapCatStandin
@@ -127,9 +128,15 @@ async def test_a_coding_cli_has_its_login_tried_with_a_real_turn(new, tmp_path):
         models.write_text(models.read_text().replace(coder.model.key, "expired"))
         with typing_at(new.configure(config), "setup", "coding") as keyboard:
             await keyboard.see("codex: answers")
-            await keyboard.see("pi: run `pi` in a terminal, and log in.*401")
+            await keyboard.see("pi: run `pi` in a terminal, and log in;.*401")
             await keyboard.see("shell: found")
         await coder.model.expect("test of your login")
+
+        new.configure(project_config(sample_repository(tmp_path / "blog")))
+        new.set(browser__executable="/absent")  # It takes long to start.
+        report = json.loads((await new.run("doctor", "--json", check=False)).out)
+        found = {each["name"]: each["ok"] for each in report["findings"]}
+        assert found["coding codex"] and not found["coding pi"]
 
 
 async def test_a_bot_here_is_set_up_paired_and_granted(pa, new, model):
@@ -155,7 +162,8 @@ async def test_a_bot_here_is_set_up_paired_and_granted(pa, new, model):
     assert f"group\t{GROUP}" in (await pa.run("grants")).out
 
 
-async def test_a_bot_on_a_server_is_paired_and_tried(new, model):
+async def test_a_bot_on_a_server_is_paired_and_tried_beside_a_running_hub(pa, model):
+    await (new := await pa.start()).ready()
     bot = Program("qqbot", new.folder).set(model__base_url=model.url, model__name="standin")
     code = invite(bot.home, OWNER, "127.0.0.1", free_port()).code
     async with NapCatStandin() as napcat:
@@ -168,6 +176,7 @@ async def test_a_bot_on_a_server_is_paired_and_tried(new, model):
                 await bot.start()
                 await eventually(lambda: "NapCat is online" in bot.output)
                 await keyboard.answer("What now", DOWN)
+                await keyboard.see("accepts the pairing")
                 await keyboard.answer("post without asking", "１２３，456")
                 assert await keyboard.exit_code() == 0
         finally:
