@@ -19,9 +19,9 @@ PATIENCE = 60
 
 def need(program):
     """The path of a program. Without it the test is skipped, or in CI fails."""
-    if found := shutil.which(program) or shutil.which(program, path="/usr/sbin"):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    if not (found := shutil.which(program) or shutil.which(program, path="/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return found
 
 
 def shared(path):
