@@ -36,7 +36,7 @@ class Answers:
         chat.buttons["go_on"] = self._go_on
 
     def _report(self, turn: Turn, event: Event) -> None:
-        if "/" in turn.conversation:
+        if turn.nested:
             return  # Whoever started background work reports it.
         post = None
         if isinstance(event, Spoke) and turn.origin == OWNER:

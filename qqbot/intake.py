@@ -44,7 +44,9 @@ class Intake:
         # In a private chat each side numbers its messages by itself.
         seq = int(event["real_seq"]) if event.get("real_seq") and group != PRIVATE else None
         return Line(
-            *(group, str(event["user_id"]), read(event["message"], self._onebot.self_id)),
+            group,
+            str(event["user_id"]),
+            read(event["message"], self._onebot.self_id),
             name=name_of(event),
             admin=(event.get("sender") or {}).get("role") in ("owner", "admin"),
             at=float(event.get("time") or time.time()),

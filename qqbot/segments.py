@@ -91,8 +91,12 @@ def read(message: str | list[Segment], me: str = "", depth: int = 0) -> Content:
             case kind:
                 shared.append(f"[{KINDS.get(str(kind), kind)}]")
     return Content(
-        *(whole("".join(words).strip()), tuple(map(whole, shared)), tuple(map(whole, mentions))),
-        *(whole(reply), tuple(map(whole, images)), tuple(map(whole, forwards))),
+        words=whole("".join(words).strip()),
+        shared=tuple(map(whole, shared)),
+        mentions=tuple(map(whole, mentions)),
+        reply=whole(reply),
+        images=tuple(map(whole, images)),
+        forwards=tuple(map(whole, forwards)),
     )
 
 

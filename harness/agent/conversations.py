@@ -264,7 +264,9 @@ class Conversations:
                 goal = self._db.value(sql, errand, name) or event.message.text or event.message.note
                 self._db.run(
                     "INSERT INTO turns (conversation, origin, errand, goal) VALUES (?, ?, ?, ?)",
-                    *(name, msgspec.json.encode(event.origin), errand),
+                    name,
+                    msgspec.json.encode(event.origin),
+                    errand,
                     goal[:GOAL_LENGTH],
                 )
                 return self._open_turn(name)
@@ -273,8 +275,13 @@ class Conversations:
     def _turn(self, row: sqlite3.Row) -> Turn:
         origin = msgspec.json.decode(row["origin"], type=Origin)
         return Turn(
-            *(row["id"], row["conversation"], origin, row["errand"], row["goal"]),
-            *(self._db, self.transcript),
+            id=row["id"],
+            conversation=row["conversation"],
+            origin=origin,
+            errand=row["errand"],
+            goal=row["goal"],
+            db=self._db,
+            transcript=self.transcript,
             steps=row["steps"],
             begun=row["begun"],
         )

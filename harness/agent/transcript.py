@@ -56,7 +56,9 @@ class Transcript:
         with self._db.transaction():
             number = self._db.insert(
                 "INSERT INTO messages (conversation, turn, body) VALUES (?, ?, ?)",
-                *(conversation, turn, _encode(message)),
+                conversation,
+                turn,
+                _encode(message),
             )
             message = replace(message, id=number)
             for listener in self.listeners:
@@ -72,7 +74,8 @@ class Transcript:
         rows = self._db.rows(
             """SELECT id, body FROM messages WHERE conversation = ? AND id > ?
             AND turn NOT IN turns_set_aside ORDER BY id""",
-            *(conversation, through),
+            conversation,
+            through,
         )
         return [_message(*row) for row in ([(0, summary), *rows] if summary else rows)]
 
@@ -80,7 +83,9 @@ class Transcript:
         """From now on, `summary` stands in for the messages up to the id `through`."""
         self._db.run(
             "INSERT INTO summaries (conversation, through, body) VALUES (?, ?, ?)",
-            *(conversation, through, summary and _encode(self.clean(summary))),
+            conversation,
+            through,
+            summary and _encode(self.clean(summary)),
         )
 
     def clear(self, conversation: str) -> None:
@@ -126,7 +131,8 @@ class Transcript:
         self._db.run(
             """UPDATE summaries SET body = NULL WHERE through >= ?
             AND conversation = (SELECT conversation FROM messages WHERE id = ?)""",
-            *(message.id, message.id),
+            message.id,
+            message.id,
         )
 
 

@@ -108,7 +108,8 @@ class Ledger:
                     self.db.run(
                         """INSERT INTO notion_queue (key, rank, look) VALUES (?1, ?2, 0)
                         ON CONFLICT DO UPDATE SET rank = ?2, due = 0""",
-                        *(item.key, item.updated),
+                        item.key,
+                        item.updated,
                     )
                     seen(item)
                 self.db.set(CURSOR, changes[-1].sequence)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection
 
 from harness.host.errors import Problem, describe
+from harness.host.text import both_ends
 from memory_sync.notion.api import Api, Missing, Refused
 from memory_sync.notion.blocks import Blocks, Paragraph
 from memory_sync.notion.ledger import Ledger
@@ -34,7 +35,8 @@ class ProjectPages:
     async def notes(self, name: str) -> str:
         """What others wrote on a project's page."""
         try:
-            await asyncio.wait_for(self._read(name), PATIENCE)
+            async with asyncio.timeout(PATIENCE):
+                await self._read(name)
         except (Problem, TimeoutError) as error:
             log.warning("a brief gets the last copy of its Notion page: %s", describe(error))
         return str(self._db.get(self._key("notes", name), ""))
@@ -83,8 +85,7 @@ class ProjectPages:
             with contextlib.suppress(Missing, Refused):
                 text = (await self._api.call("GET", f"pages/{page}/markdown"))["markdown"]
         lines = (line for line in text.split("\n") if not line.lstrip("*").startswith(OURS))
-        if len(text := "\n".join(lines).strip()) > LONGEST:
-            text = f"{text[: LONGEST // 2]}\n[…]\n{text[-LONGEST // 2 :]}"
+        text = both_ends("\n".join(lines).strip(), LONGEST)
         self._db.set(self._key("notes", name), text or None)
 
     def _key(self, what: str, name: str) -> str:
