@@ -13,7 +13,6 @@ import time
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from operator import mul
 from typing import Annotated, NoReturn
 from urllib.parse import urlsplit
 
@@ -158,12 +157,15 @@ class Vectors:
         indexes: Sequence[Index],
     ) -> list[dict[int, float]]:
         signs, packed = _pack(vector)
-        wanted, most = array("b", packed), max(query.effort // EFFORT_EACH, 1)
+        values, most = struct.Struct(f"{len(packed)}b").unpack, max(query.effort // EFFORT_EACH, 1)
+        wanted = tuple(map(float, values(packed)))
         norm = math.hypot(*wanted) or 1
 
         def cosine(blob: bytes) -> float:
-            other = array("b", blob)
-            return float(sum(map(mul, wanted, other)) / norm / (math.hypot(*other) or 1))
+            if len(blob) != len(packed) or not (length := math.hypot(*(other := values(blob)))):
+                return 0
+            # By the law of cosines, since before Python 3.12 there is no quick dot product.
+            return (norm**2 + length**2 - math.dist(wanted, other) ** 2) / (2 * norm * length)
 
         found, usual = [], []
         for index in indexes:

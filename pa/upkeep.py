@@ -1,12 +1,13 @@
-"""The hub's side of `pa doctor`, and its daily backup."""
+"""The hub's side of `pa doctor`, its daily backup, and tidying its memory after work."""
 
+import asyncio
 import sys
 from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
-from harness.host import processes, upkeep
+from harness.host import processes, system, upkeep
 from harness.host.errors import Problem
 from harness.host.health import Check, Finding
 from pa.hub import Hub
@@ -20,6 +21,17 @@ def install(hub: Hub) -> None:
 
     hub.api |= {"ping": ping, "doctor": partial(_examine, hub)}
     upkeep.back_up_daily(hub, lambda why: hub.chat.post(plain(why)))
+    worked = asyncio.Event()
+    hub.transcript.listeners.append(lambda *_: worked.set())
+    hub.service("tidying", partial(_tidy, worked))
+
+
+async def _tidy(worked: asyncio.Event) -> None:
+    while True:
+        await worked.wait()
+        await asyncio.sleep(5)
+        worked.clear()
+        system.return_memory()
 
 
 async def _examine(hub: Hub, seconds: float, up: bool, logins: bool) -> list[Finding]:

@@ -91,17 +91,22 @@ def adopt_orphans() -> None:
 
 def limit_hoarding() -> None:
     """Once glibc has freed a large buffer it keeps such buffers for good, and so for each thread."""
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    for option in ((trim_threshold, 1 << 20), (mmap_threshold, 1 << 19), (arena_max, 1)):
+        _glibc("mallopt", *option)
+
+
+def return_memory() -> None:
+    """Hand the gaps in the heap back to the system. It takes about a millisecond."""
+    _glibc("malloc_trim", 0)
+
+
+def _glibc(function: str, *args: int) -> None:
     if sys.platform == "linux":
         import ctypes
 
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        with suppress(AttributeError):  # musl has no such habit.
-            for option, value in {
-                trim_threshold: 1 << 20,
-                mmap_threshold: 1 << 19,
-                arena_max: 1,
-            }.items():
-                ctypes.CDLL(None).mallopt(option, value)
+        with suppress(AttributeError):  # musl has neither the habit nor the function.
+            getattr(ctypes.CDLL(None), function)(*args)
 
 
 def user_ids() -> tuple[int, int] | None:

@@ -15,6 +15,8 @@ from pa.markdown import plain
 from pa.memory.memory import Memory
 
 PAGE, LINE_LENGTH, CARD_LENGTH = 8, 200, 2_500
+BREATH = 0.002
+"""Seconds left to other work between notes, since forgetting one searches the whole history."""
 
 KINDS: dict[Kind, Text] = {
     "fact": Text("Facts", "事实"),
@@ -64,7 +66,7 @@ def undo_post(text: str, arg: str) -> Post:
 
 class Browsing:
     def __init__(self, hub: Hub, memory: Memory) -> None:
-        self._db, self._memory = hub.db, memory
+        self._memory = memory
         self._items, self._archive = memory.items, memory.archive
         hub.chat.commands |= {
             "memory": Command(Text("Browse what I remember", "查看和管理记忆"), self.memory),
@@ -92,12 +94,10 @@ class Browsing:
         if not self._items.latest(["note"], 1):
             return EMPTY()
         began, count = time.time(), 0
-        while notes := self._items.latest(["note"], 10):
-            with self._db.transaction():
-                for note in notes:
-                    self._items.forget(note.key)
-            count += len(notes)
-            await asyncio.sleep(0)
+        while notes := self._items.latest(["note"], 1):
+            self._items.forget(notes[0].key)
+            count += 1
+            await asyncio.sleep(BREATH)
         undo = Button(UNDO(), "notes_undo", f"{began}:{time.time()}")
         return Post(CLEARED(count=count), (undo,))
 
@@ -106,7 +106,7 @@ class Browsing:
         for note in self._items.latest(["note"], deleted=True):
             if note.text and began <= note.updated <= ended:
                 self._items.restore(note.key)
-                await asyncio.sleep(0)
+                await asyncio.sleep(BREATH)
         return UNDONE()
 
     async def _undo(self, conversation: str, arg: str) -> str:

@@ -47,7 +47,7 @@ def install(hub: Hub) -> None:
     )
 
 
-def _import_library() -> None:
+def import_library() -> None:
     """Keep it from loading the optional extras that we never use."""
     absent = [name for name in EXTRAS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
@@ -59,7 +59,7 @@ def _import_library() -> None:
 
 
 async def _start(hub: Hub, config: TelegramConfig, ledger: Ledger) -> None:
-    _import_library()
+    import_library()
     from pa.telegram.api import Api
     from pa.telegram.drafts import Drafts
     from pa.telegram.inbox import Inbox

@@ -130,6 +130,12 @@ COMMANDS = [
 ]
 
 
+def pss(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.memory_full_info().pss / 2**20
+    return 0
+
+
 class Stopwatch:
     def __init__(self, world, db):
         self.world, self.db, self.failed = world, db, False
@@ -156,7 +162,8 @@ class Stopwatch:
         self.failed |= bool(problem)
         figures = "".join(f"{1000 * each:9.0f}" for each in (wall, cpu, max(stalls)))
         resident = self.hub.memory_info().rss / 2**20
-        print(f"{name[:26]:26}{figures}{resident:9.1f}  {problem or ''}"[:240], flush=True)
+        figures += f"{resident:9.1f}{sum(map(pss, self.hub.children(recursive=True))):9.0f}"
+        print(f"{name[:26]:26}{figures}  {problem or ''}"[:240], flush=True)
 
     async def settle(self):
         busy = """SELECT 1 FROM turns WHERE ended IS NULL UNION SELECT 1 FROM inbox
@@ -197,12 +204,12 @@ async def main(history):
         await world.qqbot.start()
         await (await world.pa.start()).ready()
         await world.mail.watched(world.pa.home)
-        world.mail.deliver(letter("Tea", LINE * 20 * scale, files={"a.bin": bytes(10**5 * scale)}))
+        world.mail.deliver(letter("Tea", LINE * 10 * scale, files={"a.bin": bytes(10**5 * scale)}))
         with contextlib.closing(sqlite3.connect(hub.db.path)) as db:
             watch = Stopwatch(world, db)
             await eventually(lambda: watch.one("SELECT 1 FROM mail_arrived"))
             await eventually(lambda: watch.one("SELECT 1 FROM state WHERE key = 'notion.swept'"))
-            print(f"{'':26}  wall ms   CPU ms stall ms  RSS MiB")
+            print(f"{'':26}  wall ms   CPU ms stall ms  RSS MiB  children's PSS")
             for reply in tools(world, scale, watch.one):
                 await watch.time(name := reply.calls[0][0], watch.tool(reply))
                 await watch.settle()

@@ -2,7 +2,7 @@
 
 It has 500,000 messages and 20,000 memories, with their turns, summaries, audit rows, digests,
 spending and vectors, and nothing left to distil or to index. The sentences are resampled from
-../shared/data/memory, half in each language, and the vectors are random. It takes about 2 GB.
+../shared/data/memory, half in each language, and the vectors are random. It takes 1.2 GB.
 """
 
 import argparse
@@ -65,7 +65,8 @@ def live_a_day(hub, memory, texts, number, options):
     digest = " ".join(next(texts) for _ in range(5))
     memory.items.add(Item("digest", digest, BY_DISTILLER, digest_key(day), at=began))
     while (count := memory.items.sequence()) < options.items * share:
-        kind, essential = ("fact", "taste", "lesson", "note")[count % 4], count % 101 == 0
+        kind = ("fact", "taste", "lesson")[count % 3] if count % 100 else "note"
+        essential = count % 101 == 0
         memory.items.add(Item(kind, next(texts), BY_DISTILLER, at=at, essential=essential))
     hub.db.run("REPLACE INTO days VALUES (?, ?, 0)", day, hub.transcript.last_id())
     for purpose in ("chat", "summary", "memory", "embeddings"):

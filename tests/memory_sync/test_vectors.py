@@ -3,6 +3,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from harness.host.errors import Problem
+from memory_sync.items import Item
 from tests.owner import Owner
 from tests.support import eventually
 
@@ -68,3 +69,16 @@ async def test_automatic_recall_goes_by_meaning_too(open_memory, endpoint, model
     await endpoint.close()
     await Owner(hub).say("喝点什么")
     assert "喝茶" in model.requests[-1].last
+
+
+async def test_every_page_of_vectors_is_searched(open_memory, endpoint, monkeypatch):
+    monkeypatch.setattr("memory_sync.vectors.PAGE", 2)
+    _, memory = await open_memory(embeddings__base_url=endpoint.make_url("/v1"))
+    texts = ("猫一", "下雨", "nothing", "猫二", "喝茶", "又下雨", "猫三")
+    for day, text in enumerate(texts, 1):
+        memory.items.add(Item("note", text, at=memory.archive.span(f"2024-01-0{day}")[0]))
+    while await memory.vectors.index_more():
+        pass
+    assert {hit.text for hit in await memory.search("cat")} == {"猫一", "猫二", "猫三"}
+    found = await memory.search("cat", since="2024-01-02", until="2024-01-06")
+    assert [hit.text for hit in found] == ["猫二"]
