@@ -178,11 +178,13 @@ class Dialer:
     async def connect(self) -> Connection:
         """A socket to the bot, which has accepted our token and version."""
         url = self._settings.url
+        proxy = proxy_for(url, self._settings.proxy)
         try:
             return await connect(
                 url,
                 additional_headers={"Authorization": f"Bearer {self._settings.token}"},
-                proxy=proxy_for(url, self._settings.proxy),
+                # The proxy looks the name up, as it does for every other service.
+                proxy=proxy and proxy.replace("socks5:", "socks5h:", 1),
                 **self._options,
             )
         except ssl.SSLCertVerificationError:

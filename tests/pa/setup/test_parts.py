@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from bridge.pairing import invite
 from harness.host.config import Config
 from tests.keyboard import CLEAR, CTRL_C, DOWN, UP, typing_at
 from tests.standins.coding import Coder, project_config, sample_repository
-from tests.standins.mail import ADDRESS, PASSWORD, MailServers
+from tests.standins.mail import ADDRESS, PASSWORD, MailServers, Relay
 from tests.standins.model import say
 from tests.standins.napcat import GROUP, OWNER, NapCatStandin
 from tests.standins.notion import NotionStandin
@@ -165,8 +166,10 @@ async def test_a_bot_here_is_set_up_paired_and_granted(pa, new, model):
 async def test_a_bot_on_a_server_is_paired_and_tried_beside_a_running_hub(pa, model):
     await (new := await pa.start()).ready()
     bot = Program("qqbot", new.folder).set(model__base_url=model.url, model__name="standin")
-    code = invite(bot.home, OWNER, "127.0.0.1", free_port()).code
-    async with NapCatStandin() as napcat:
+    invitation = invite(bot.home, OWNER, "127.0.0.1", free_port())
+    code = replace(invitation, url=invitation.url.replace("127.0.0.1", "bot.invalid")).code
+    async with NapCatStandin() as napcat, Relay() as proxy:
+        new.configure(f"[bridge]\nproxy = 'socks5://127.0.0.1:{free_port()}'")
         bot.set(onebot__url=napcat.url, onebot__token=napcat.token)
         try:
             with typing_at(new, "setup", "qq") as keyboard:
@@ -175,7 +178,8 @@ async def test_a_bot_on_a_server_is_paired_and_tried_beside_a_running_hub(pa, mo
                 await keyboard.see("Cannot reach the bot")
                 await bot.start()
                 await eventually(lambda: "NapCat is online" in bot.output)
-                await keyboard.answer("What now", DOWN)
+                await keyboard.answer("What now", DOWN * 2)
+                await keyboard.answer("for no proxy", f"{CLEAR}socks5://{proxy.address}")
                 await keyboard.see("accepts the pairing")
                 await keyboard.answer("post without asking", "１２３，456")
                 assert await keyboard.exit_code() == 0
