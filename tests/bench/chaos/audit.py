@@ -13,6 +13,7 @@ from pa.qq.alerts import UNDELIVERED
 from pa.schedules.cards import MISSED
 from tests.bench.chaos.people import ASKS
 from tests.standins.coding import git
+from tests.standins.napcat import BOT
 
 EFFECTS = {
     "command": "approved commands",
@@ -165,11 +166,12 @@ class Audit:
             if state in BUSY or f"{STATES[state].en} · blog, job {number}:" not in cards:
                 self.open.append(f"job {number} is {state}, and the owner has no verdict")
             self.counts["jobs' verdicts"][state] += 1
-            merges = history.count(f"{names(job['requests'][-1]['text'])[-1]}.txt")
+            name = names(job["requests"][-1]["text"])[-1]
+            merges = history.count(f"{name}.txt")
             self._at_most_once(f"the merge of job {number}", merges)
             if state == "merged" and not merges:
                 self.wrong.append(f"job {number} is said to be merged, and is not")
-            if state == "verified":
+            if state == "verified" and name not in self._aside:
                 self.open.append(f"job {number} was not merged at the tap")
 
     def _check_letters(self):
@@ -217,7 +219,7 @@ class Audit:
 ITEMS = "SELECT json_extract(body, '$.text') FROM items WHERE kind != 'digest' AND NOT deleted"
 JOBS = "SELECT record FROM coding_jobs WHERE record NOT NULL"
 RUNG = "SELECT body FROM messages WHERE body LIKE '%The hub told the owner%⏰ ring%'"
-LINES = "SELECT CAST(content AS TEXT) FROM lines WHERE user != '3000000001'"
+LINES = f"SELECT CAST(content AS TEXT) FROM lines WHERE user != '{BOT}'"
 UNFINISHED = (
     "SELECT 1 FROM inbox",
     "SELECT 1 FROM turns WHERE ended IS NULL",

@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 import subprocess
+import time
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -13,6 +14,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from tests.standins.mail import Relay
+
+STARTING = 15
 
 
 class Size(NamedTuple):
@@ -28,7 +31,7 @@ class Keeper:
     def __init__(self, program, log, disk):
         self.program, self.log = program, log
         self.deaths = 0
-        """How often it ended though it was not killed and the disk had room."""
+        """How often it ended unkilled, other than by failing to start on a full disk."""
         self._disk, self._up = disk, asyncio.Event()
 
     async def run(self):
@@ -41,14 +44,15 @@ class Keeper:
             streams = {"stdin": subprocess.DEVNULL, "stdout": pipe.stdin, "stderr": pipe.stdin}
             try:
                 while True:
-                    spells = self._disk.spells - self._disk.full
+                    spells, born = self._disk.spells - self._disk.full, time.monotonic()
                     program.process = await asyncio.create_subprocess_exec(
                         *program.argv, "run", env=program.env, cwd=program.folder, **streams
                     )
                     self._up.set()
                     code = await program.process.wait()
                     self._up.clear()
-                    self.deaths += code != -9 and spells == self._disk.spells
+                    stillborn = spells != self._disk.spells and time.monotonic() < born + STARTING
+                    self.deaths += code != -9 and not stillborn
             finally:
                 await program.stop()
                 pipe.terminate()

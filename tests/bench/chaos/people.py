@@ -45,6 +45,9 @@ OTHERS = {
 }
 TAPS = ("Once", "Try again", "Merge", "Decline")
 TOPICS = 6
+GOAL_AGAIN = "The request that you are working on"
+CARRIED = r"outcome (e\d+)=(\w+)"
+RESULT = r"\[called [^\n]*?\b(e\d+)\b[^\n]*\n\ntool: (.*?)(?=\n\n(?:user|assistant): |\Z)"
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,9 @@ class People:
         asked, outcomes, called = [], {}, {}
         for message in seen.messages[max(ends, default=-1) + 1 :]:
             if message.role == "user":
-                asked += _requests(message.text)
+                asked += _requests(message.text.partition(GOAL_AGAIN)[0])
+                for name, outcome in re.findall(CARRIED, message.text):
+                    outcomes.setdefault(name, []).append(outcome)
             for made in message.calls:
                 called[made.id] = next(iter(re.findall(r"\be\d+\b", str(made.arguments))), "")
             if message.role == "tool" and called[message.call_id] and HELD not in message.text:
@@ -180,6 +185,8 @@ class People:
         }.get(kind)
 
     def _background(self, seen):
+        if "running summary" in seen.system:
+            return say(_summary(seen.last.rpartition("assistant: answer ")[2]))
         if "You sort the new mail" in seen.system:
             mails = re.findall(r'source="mail (\d+)".*?(invoice e\d+)', seen.last, re.DOTALL)
             return say(json.dumps(dict(mails)))
@@ -203,6 +210,15 @@ def _task(name):
 def _requests(text):
     own = re.sub(r"<outside .*?</outside>", "", text, flags=re.DOTALL)
     return re.findall(r"^ ?please (\w+) (e\d+)", own, re.MULTILINE)
+
+
+def _summary(unanswered):
+    """All that is needed to go on: the requests, and what came of their calls."""
+    results = re.findall(RESULT, unanswered, re.DOTALL)
+    outcomes = re.findall(CARRIED, unanswered)
+    outcomes += [(name, _outcome(text)) for name, text in results if HELD not in text]
+    lines = [f"please {kind} {name}" for kind, name in _requests(unanswered)]
+    return "\n".join(["So far:", *lines, *(f"outcome {name}={how}" for name, how in outcomes)])
 
 
 def _outcome(result):

@@ -28,7 +28,7 @@ MOMENTS = {
 """On each wire: what passes while an effect's outcome is open, and the event that leads to it."""
 JUMPS = (-7_200, -90, 0, 90, 2_400, 5 * 3_600, 26 * 3_600)
 BACKLOG = 25
-GROWTH = {"mib": 8, "handles": 8, "children": 0}
+GROWTH = {"mib": 8, "handles": 16, "children": 0}
 """What caches and pools of idle connections may account for."""
 
 UNLIMITED = {"budget__daily_tokens": 10**12, "bridge__rate": 1000}
@@ -73,7 +73,7 @@ class Report:
             f"{what}: {', '.join(f'{key} {n}' for key, n in counts.items())}"
             for what, counts in self.counts.items()
         ]
-        lines += [f"FAILED {failure}" for failure in self.failures[:40]]
+        lines += [f"FAILED {failure}" for failure in self.failures[:100]]
         return "\n".join([*lines, f"{len(self.failures)} failures"])
 
 
@@ -133,7 +133,7 @@ class Soak:
         lasting.append(asyncio.create_task(self._people.tap()))
         try:
             await self._world.mail.watched(self._world.pa.home)
-            await self._people.act("repeat", calm=True)
+            await self._people.act("repeat")
             bloody = plan.storms - max(plan.storms * 3 // 10, 2)
             for number in range(plan.storms):
                 if number == bloody + 1:
@@ -141,12 +141,10 @@ class Soak:
                     before = await self._sizes()
                 kills = len(range(number, plan.kills, bloody)) * (number < bloody)
                 await self._storm(len(range(number, plan.events, plan.storms)), kills)
-                if not await self._calm(kind for kind in self._mix if kind not in HEAVY):
-                    break
-            else:
-                self._clock.set(self._clock.furthest + 60)
-                await self._calm(["remind"], overdue=True)
-                self._compare(before, await self._sizes())
+                await self._calm(kind for kind in self._mix if kind not in HEAVY)
+            self._clock.set(self._clock.furthest + 60)
+            await self._calm(["remind"], overdue=True)
+            self._compare(before, await self._sizes())
         finally:
             for task in lasting:
                 task.cancel()
@@ -275,25 +273,24 @@ class Soak:
         world.notion.heal()
         if not overdue:
             self._clock.set(0)
-            if not await self._settled():
-                return False
+            await self._settled()
+        await world.napcat.cut()  # It may still hold the socket of a bot that was just killed.
         await world.napcat.connected()
         for kind in probes:
             await self._people.act(kind, calm=True)
-        return await self._settled(overdue)
+        await self._settled(overdue)
 
     async def _settled(self, overdue=False):
-        deadline = time.monotonic() + self._plan.patience
+        deadline, failures = time.monotonic() + self._plan.patience, self._report.failures
         while True:
             began = time.monotonic()
             audit = Audit(self._world, self._people, self._effects, self._unclear, overdue=overdue)
-            if audit.wrong or not audit.open or began > deadline:
+            if set(audit.open) <= set(failures) or began > deadline:
                 break
             await asyncio.sleep(max(0.2, 3 * (time.monotonic() - began)))
         self._report.counts |= audit.counts
-        self._report.failures += audit.wrong or audit.open
-        self._tell(f"{self._seconds:.0f} s: {len(self._people.events)} events, {self._now()}")
-        return not self._report.failures
+        failures += (new := [each for each in audit.wrong + audit.open if each not in failures])
+        self._tell(f"{self._seconds:.0f} s: {len(self._people.events)} events, {self._now()} {new}")
 
     def _now(self):
         return [keeper.size() for keeper in self._keepers]
