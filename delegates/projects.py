@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from delegates.git import Git, GitError
 from harness.host.errors import Problem
-from harness.host.home import SOURCE as SOURCE
+from harness.host.home import SOURCE
 from harness.host.language import Text
-from harness.host.system import shell_program
+from harness.host.system import console_python, shell_program
 
 NOT_A_REPOSITORY = Text(
     "{path} is not a git checkout. Run `git init` there and commit once, or check the path.",
@@ -109,7 +109,7 @@ def _checkout(path: Path) -> Path:
 
 def _as_itself(project: Project) -> Project:
     """`pa` need not be on the PATH, and scripts/start also installs a new version's libraries."""
-    python = shell_program(Path(sys.executable).as_posix().replace("pythonw.exe", "python.exe"))
+    python = shell_program(console_python())
     pa = (
         f"{python} {'scripts/start' if Path(sys.prefix).resolve() == SOURCE / '.venv' else '-m pa'}"
     )

@@ -220,8 +220,17 @@ class Items:
         with self._db.transaction():
             sequence = self._db.insert(
                 "REPLACE INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(item.key, item.kind, project, item.deleted, item.marked, item.pinned),
-                *(item.coding, item.essential, item.at, item.updated, body),
+                item.key,
+                item.kind,
+                project,
+                item.deleted,
+                item.marked,
+                item.pinned,
+                item.coding,
+                item.essential,
+                item.at,
+                item.updated,
+                body,
             )
             self._db.run("INSERT INTO revisions VALUES (?, ?, ?)", item.key, item.revision, body)
             self.index.remove(item.key)

@@ -128,10 +128,11 @@ class Vectors:
                     packed = await self._embed_some(texts)
                     with self._db.transaction():
                         for entry, pair in zip(entries, packed, strict=False):
-                            self._db.run(  # The entry may have been removed meanwhile.
+                            self._db.run(
                                 f"""INSERT INTO {index.name}_vectors
                                 SELECT id, ?, ? FROM {index.name} WHERE id = ?""",
-                                *(*pair, entry.id),
+                                *pair,
+                                entry.id,
                             )
                     return len(packed)
         return 0

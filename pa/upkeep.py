@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from harness.host import processes, system, upkeep
 from harness.host.errors import Problem
 from harness.host.health import Check, Finding
+from harness.host.home import SOURCE
 from pa.hub import Hub
 from pa.markdown import plain
 from pa.qq.capability import QQConfig
@@ -57,7 +58,7 @@ def _logins(hub: Hub, seconds: float) -> dict[str, Check]:
 
 
 async def _examine_bot(home: str, seconds: float) -> list[Finding]:
-    from pa.qq.supervisor import SOURCE, bot_environment
+    from pa.qq.supervisor import bot_environment
 
     argv = [sys.executable, "-m", "qqbot", "doctor", "--json", "--timeout", str(seconds)]
     done = await processes.run(argv, cwd=SOURCE, env=bot_environment(home), seconds=seconds + 30)

@@ -17,9 +17,8 @@ from xml.sax.saxutils import escape
 
 from harness.host import system
 from harness.host.errors import Problem
+from harness.host.home import SOURCE
 from harness.host.language import Text
-
-SOURCE = Path(__file__).resolve().parents[2]
 
 REFUSED = Text("`{command}` failed: {why}", "`{command}` 失败：{why}")
 NO_SYSTEMD = Text(

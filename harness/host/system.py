@@ -56,6 +56,11 @@ def shell_program(path: str) -> str:
     return "& '{}'".format(path.replace("'", "''")) if WINDOWS else shlex.quote(path)
 
 
+def console_python() -> str:
+    """This interpreter, in the form that can print. On Windows a service runs under pythonw."""
+    return Path(sys.executable).as_posix().replace("pythonw.exe", "python.exe")
+
+
 def service_check_argv(name: str) -> list[str]:
     """A command that succeeds if a system service runs. `name` must be one plain word."""
     if WINDOWS:

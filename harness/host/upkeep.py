@@ -16,10 +16,10 @@ from harness.host.errors import Problem
 from harness.host.health import Check, Finding
 from harness.host.language import Text
 from harness.host.runtime import Runtime
+from harness.host.timing import DAY
 
 log = logging.getLogger(__name__)
 
-DAY = 86400
 PAUSE = 600.0
 """Seconds between looks at the clock. One long sleep would not count a laptop's nights."""
 LITTLE_MB = 100

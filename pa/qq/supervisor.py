@@ -6,7 +6,6 @@ import os
 
 from harness.host import processes, system
 from harness.host.errors import Problem
-from harness.host.home import SOURCE as SOURCE
 from harness.host.language import Text
 from harness.host.tasks import within
 

@@ -14,13 +14,13 @@ from bridge.settings import DialConfig
 from bridge.sockets import Dialer
 from harness.host import asking
 from harness.host.config import Config
-from harness.host.home import find_home
+from harness.host.home import SOURCE, find_home
 from harness.host.language import Text, spoken
 from harness.host.runtime import LocaleConfig, Runtime
 from harness.host.wizard import Changes, Part, Wizard
 from pa.client import call
 from pa.qq.capability import QQConfig
-from pa.qq.supervisor import SOURCE, bot_environment
+from pa.qq.supervisor import bot_environment
 
 TERMINAL = ("TERM", "COLORTERM", "NO_COLOR", "PROMPT_TOOLKIT_")
 
