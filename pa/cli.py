@@ -2,7 +2,7 @@
 
 import click
 
-from harness.host.commands import Commands
+from harness.cli.group import Commands
 
 COMMANDS = {
     "run": ("pa.commands.run:run", "Run the hub in the foreground."),
@@ -24,7 +24,7 @@ COMMANDS = {
     "audit": ("pa.commands.trust:audit", "Show the record of tool calls."),
     "backup": ("pa.commands.backup:backup", "Write a backup, even while running."),
     "restore": ("pa.commands.backup:restore", "Restore a backup."),
-    "completion": ("harness.host.commands:completion", "Print the script for shell completion."),
+    "completion": ("harness.cli.group:completion", "Print the script for shell completion."),
 }
 
 

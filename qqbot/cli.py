@@ -2,7 +2,7 @@
 
 import click
 
-from harness.host.commands import Commands
+from harness.cli.group import Commands
 
 COMMANDS = {
     "run": ("qqbot.commands.run:run", "Run the bot in the foreground."),
@@ -12,7 +12,7 @@ COMMANDS = {
     "service": ("qqbot.commands.upkeep:service", "Start at boot and after a crash."),
     "backup": ("qqbot.commands.upkeep:backup", "Write a backup, even while running."),
     "restore": ("qqbot.commands.upkeep:restore", "Restore a backup."),
-    "completion": ("harness.host.commands:completion", "Print the script for shell completion."),
+    "completion": ("harness.cli.group:completion", "Print the script for shell completion."),
 }
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from harness.host.backup_commands import backup_command, restore_command
+from harness.cli.backup import backup_command, restore_command
 from harness.host.config import Config
 from harness.host.errors import Problem
 from harness.host.language import Text

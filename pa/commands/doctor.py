@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.host.doctor import daemon, doctor_command
+from harness.cli.doctor import daemon, doctor_command
 from harness.host.errors import Problem
 from harness.host.health import Finding
 from pa.client import connect, running

@@ -37,8 +37,8 @@ async def _run(home: Path) -> None:
 def ensure_model() -> None:
     """If no model is set and someone is there to ask, ask."""
     if _at_terminal() and not _has_model():
-        from harness.agent.model_choice import MODEL  # A daemon must not load the prompts.
-        from harness.host.wizard import Wizard
+        from harness.cli.model_choice import MODEL  # A daemon must not load the prompts.
+        from harness.cli.wizard import Wizard
 
         with (wizard := Wizard(PA)).conversation():
             wizard.do(MODEL)
@@ -52,7 +52,7 @@ def begin(context: click.Context) -> object:
         from pa.telegram.channel import TelegramConfig
 
         if not _has_model():
-            from harness.host.wizard import Wizard
+            from harness.cli.wizard import Wizard
             from pa.commands.setup import guide
 
             with (wizard := Wizard(PA)).conversation():

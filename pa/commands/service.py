@@ -2,7 +2,7 @@
 
 import click
 
-from harness.host.service_commands import service_command
+from harness.cli.service import service_command
 from pa.commands.program import PA
 
 

@@ -4,10 +4,10 @@ import asyncio
 
 import click
 
-from harness.agent.model_choice import MODEL
+from harness.cli.model_choice import MODEL
+from harness.cli.wizard import TIME_ZONE, Part, Wizard, ask_language, setup_command
 from harness.host.language import Text
 from harness.host.sandbox import Sandbox, SandboxConfig
-from harness.host.wizard import TIME_ZONE, Part, Wizard, ask_language, setup_command
 from pa.commands.program import PA
 from pa.setup.accounts import BROWSER, MAIL, NOTION
 from pa.setup.coding import CODING

@@ -2,11 +2,11 @@
 
 import click
 
-from harness.host import asking
+from harness.cli import asking
+from harness.cli.wizard import Changes, Part, Wizard, failed, worked
 from harness.host.errors import Problem
 from harness.host.language import Text, speak, spoken
 from harness.host.runtime import Runtime
-from harness.host.wizard import Changes, Part, Wizard, failed, worked
 from memory_sync.notion.settings import NotionConfig
 from pa.app import assemble
 from pa.browser.wire import BrowserConfig

@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from delegates.projects import Project
-from harness.host import asking
+from harness.cli import asking
+from harness.cli.wizard import PATIENCE, Part, Wizard, failed, worked
 from harness.host.config import Config
 from harness.host.errors import Problem
 from harness.host.health import examine
 from harness.host.home import SOURCE
 from harness.host.language import Text
-from harness.host.wizard import PATIENCE, Part, Wizard, failed, worked
 from pa.client import call
 from pa.coding.logins import logins
 

@@ -12,12 +12,12 @@ from bridge.link import Link
 from bridge.pairing import invite, read_code
 from bridge.settings import DialConfig
 from bridge.sockets import Dialer
-from harness.host import asking
+from harness.cli import asking
+from harness.cli.wizard import Changes, Part, Wizard
 from harness.host.config import Config
 from harness.host.home import SOURCE, find_home
 from harness.host.language import Text, spoken
 from harness.host.runtime import LocaleConfig, Runtime
-from harness.host.wizard import Changes, Part, Wizard
 from pa.client import call
 from pa.qq.capability import QQConfig
 from pa.qq.supervisor import bot_environment

@@ -5,12 +5,12 @@ import re
 
 import click
 
-from harness.host import asking
+from harness.cli import asking
+from harness.cli.wizard import Changes, Part, Wizard
 from harness.host.config import Config
 from harness.host.language import Text
 from harness.host.network import Http
 from harness.host.runtime import Runtime
-from harness.host.wizard import Changes, Part, Wizard
 from pa.telegram.api import Api
 from pa.telegram.channel import TelegramConfig
 from pa.telegram.pairing import pair

@@ -10,13 +10,9 @@ import click
 
 from bridge.pairing import PORT, invite
 from bridge.settings import ListenConfig
-from harness.agent.model_choice import MODEL
-from harness.host import asking
-from harness.host.config import Config
-from harness.host.errors import Problem
-from harness.host.language import Text
-from harness.host.runtime import Runtime
-from harness.host.wizard import (
+from harness.cli import asking
+from harness.cli.model_choice import MODEL
+from harness.cli.wizard import (
     TIME_ZONE,
     Changes,
     Part,
@@ -24,6 +20,10 @@ from harness.host.wizard import (
     ask_language,
     setup_command,
 )
+from harness.host.config import Config
+from harness.host.errors import Problem
+from harness.host.language import Text
+from harness.host.runtime import Runtime
 from qqbot.bot import QQConfig
 from qqbot.commands.pair import NEXT as PAIRED
 from qqbot.commands.upkeep import BOT, try_napcat

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
+from harness.cli.backup import backup_command, restore_command
+from harness.cli.doctor import daemon, doctor_command
+from harness.cli.service import service_command
 from harness.host import upkeep
-from harness.host.backup_commands import backup_command, restore_command
-from harness.host.doctor import daemon, doctor_command
 from harness.host.errors import Problem
 from harness.host.health import Finding
 from harness.host.language import Text
 from harness.host.program import Program
 from harness.host.runtime import Runtime
-from harness.host.service_commands import service_command
 from qqbot.app import assemble
 from qqbot.commands.run import run
 from qqbot.onebot import AWAY, STATES, OneBot

@@ -25,12 +25,12 @@ from harness.agent.providers.vendors import (
     with_preset,
 )
 from harness.agent.providers.wire import list_models
-from harness.host import asking
+from harness.cli import asking
+from harness.cli.wizard import Changes, Part, Wizard, failed
 from harness.host.errors import Problem, describe
 from harness.host.language import Text
 from harness.host.network import Http
 from harness.host.runtime import Runtime
-from harness.host.wizard import Changes, Part, Wizard, failed
 
 KEYS = ("provider", "base_url", "protocol", "name", "api_key", "window", "price", "template")
 """What described the last model goes with it."""

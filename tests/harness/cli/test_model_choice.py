@@ -6,11 +6,11 @@ from prompt_toolkit.application import create_app_session
 from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
-from harness.agent.model_choice import choose_model
 from harness.agent.providers import embedded
 from harness.agent.providers.vendors import VENDORS, has_model, read_endpoints
+from harness.cli.model_choice import choose_model
+from harness.cli.wizard import Wizard
 from harness.host.config import Config
-from harness.host.wizard import Wizard
 from pa.commands.program import PA
 from tests.keyboard import DOWN, ENTER, UP, typing_at
 from tests.standins.model import ModelStandin
@@ -94,7 +94,7 @@ async def test_a_model_file(config, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(embedded, "installed", lambda: True)
     (page := tmp_path / "page.gguf").write_text("<html>")
     (file := tmp_path / "我的 模型.gguf").write_bytes(b"GGUF")
-    monkeypatch.setattr("harness.agent.model_choice._check", _loads)
+    monkeypatch.setattr("harness.cli.model_choice._check", _loads)
     own = UP + ENTER + DOWN + ENTER
     chosen = await choose(config, own, f"{page}\r", own, f'"{file}"\r')
     assert (chosen.provider, chosen.name) == ("local", str(file))

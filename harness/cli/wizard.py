@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 import tzlocal
 
-from harness.host import asking
+from harness.cli import asking
 from harness.host.config import Config
 from harness.host.daemon import Daemon
 from harness.host.errors import Problem
