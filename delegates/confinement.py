@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from delegates.settings import Settings
+from delegates.settings import CodingConfig
 from harness.host.sandbox import Access, python_paths
 from harness.host.system import environment
 
@@ -37,7 +37,7 @@ def caches(folder: Path) -> dict[str, str]:
 
 
 def with_tools(
-    own: Access, program: str, env: Mapping[str, str], settings: Settings, hub_home: Path
+    own: Access, program: str, env: Mapping[str, str], settings: CodingConfig, hub_home: Path
 ) -> Access:
     """Besides `own`, the toolchains, and a home that is otherwise empty."""
     given = (Path(folder).expanduser() for folder in settings.readable)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from delegates.clis.adapter import Usage
 from delegates.git import owner_environment
 from delegates.projects import Project
-from delegates.settings import Settings
+from delegates.settings import CodingConfig
 from harness.host.home import SOURCE, write_private
 from harness.host.language import Language
 from harness.host.processes import detach
@@ -81,7 +81,7 @@ class Work(Struct, omit_defaults=True):
 class Order(Struct, frozen=True, omit_defaults=True):
     kind: Kind
     project: Project
-    settings: Settings
+    settings: CodingConfig
     """With every variable already as `NAME=value`."""
     home: str
     tree: str

@@ -17,7 +17,7 @@ class CliConfig(Struct, frozen=True, omit_defaults=True):
     """More files and folders that it may write in the sandbox, such as where it keeps its login."""
 
 
-class Settings(Struct, frozen=True, omit_defaults=True):
+class CodingConfig(Struct, frozen=True, omit_defaults=True):
     order: tuple[str, ...] = ("codex", "claude", "kimi", "pi")
     """The CLIs to try, after a project's own choice."""
     parallel: Annotated[int, Meta(ge=1)] = 2

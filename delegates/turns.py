@@ -10,7 +10,7 @@ from delegates.clis import claude, codex, kimi, pi
 from delegates.clis.adapter import Adapter, Reading, Usage
 from delegates.confinement import user_home, variables
 from delegates.logs import tail
-from delegates.settings import CliConfig, Settings
+from delegates.settings import CliConfig, CodingConfig
 from delegates.workbench import Workbench
 from harness.host.errors import Problem
 from harness.host.language import Text
@@ -58,7 +58,7 @@ class Cli:
         return bool(self.adapter and self.adapter.confines)
 
 
-def named(settings: Settings, name: str) -> str:
+def named(settings: CodingConfig, name: str) -> str:
     """A CLI's name as the config spells it, or "" for none."""
     names = {each.casefold(): each for each in (*ADAPTERS, *settings.clis)}
     if (typed := name.strip().casefold()) and typed not in names:
@@ -66,7 +66,7 @@ def named(settings: Settings, name: str) -> str:
     return names.get(typed, "")
 
 
-def installed(settings: Settings, *first: str) -> list[Cli]:
+def installed(settings: CodingConfig, *first: str) -> list[Cli]:
     """The CLIs that are here, in the order to try them. Raises `Problem` if there is none."""
     names = list(dict.fromkeys(filter(None, (*first, *settings.order))))
     if not (found := [cli for name in names for cli in _find(settings, name)]):
@@ -74,7 +74,7 @@ def installed(settings: Settings, *first: str) -> list[Cli]:
     return found
 
 
-def _find(settings: Settings, name: str) -> Iterator[Cli]:
+def _find(settings: CodingConfig, name: str) -> Iterator[Cli]:
     config, adapter = settings.clis.get(name, CliConfig()), ADAPTERS.get(name)
     env = variables(*settings.env, *config.env)
     if not (adapter or config.command):

@@ -23,7 +23,7 @@ from harness.host.errors import Problem
 from harness.host.language import Text
 from harness.host.network import Http, proxy_for
 from harness.host.runtime import Runtime
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.policy import Permit, Policy, appeared
 
 Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -98,7 +98,7 @@ def require_visit(policy: Policy, context: Context, address: str) -> URL:
     # People name a site without its scheme, and the model adds one.
     forms = (given, given.partition("://")[2] or given)
     if context.marked and not any(appeared(context, form) for form in forms):
-        title = VISIT(site=plain(site(url)))
+        title = VISIT(site=escaped(site(url)))
         policy.require(context, Permit("site", title, url.human_repr(), (site(url),)))
     return url
 

@@ -9,7 +9,7 @@ from harness.agent.model import OverBudget
 from harness.agent.turn import Turn
 from harness.host.language import Text
 from pa.chat import Button, Chat, Post
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 
 CONTINUE = Text("Continue", "继续")
 RETRY = Text("Try again", "重试")
@@ -60,9 +60,9 @@ def closing(turn: Turn, ending: Ended) -> Post | None:
             button = Button(CONTINUE(), "go_on", str(turn.id))
             return Post(f"{ending.text}\n\n{PAUSED()}", (button,), marked=turn.marked)
         case "failed" if isinstance(ending.error, OverBudget):
-            return Post(plain(ending.text), (Button(RAISE_CAP(), "raise_cap", str(turn.id)),))
+            return Post(escaped(ending.text), (Button(RAISE_CAP(), "raise_cap", str(turn.id)),))
         case "failed":
-            return Post(plain(ending.text), (Button(RETRY(), "go_on", str(turn.id)),))
+            return Post(escaped(ending.text), (Button(RETRY(), "go_on", str(turn.id)),))
         case "set_aside":
             caution = MAY_HAVE_RUN() if "\n→ " in ending.text else ""
             return Post(f"{SET_ASIDE()}\n{fenced(ending.text)}\n{caution}".strip(), marked=True)

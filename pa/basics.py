@@ -8,7 +8,7 @@ from harness.host.health import Part
 from harness.host.language import Text
 from pa.chat import Command, Post
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 
 HELLO = Text(
     "Hello. Tell me what you need, in words, photos or files. /help lists the commands.",
@@ -35,7 +35,7 @@ class Basics:
 
     async def help(self, conversation: str, _: str) -> str:
         commands = self._hub.chat.commands.items()
-        return "\n".join(f"/{name} - {plain(command.about())}" for name, command in commands)
+        return "\n".join(f"/{name} - {escaped(command.about())}" for name, command in commands)
 
     async def clear(self, conversation: str, _: str) -> str:
         await self._hub.chat.stop(conversation)
@@ -50,7 +50,7 @@ class Basics:
         lines = [STATUS(version=_version(), uptime=uptime)]
         lines += [self._describe(name, part) for name, part in self._hub.health.parts.items()]
         for turn in self._hub.conversations.running.values():
-            lines.append("⏳ " + WORKING(step=turn.steps + 1, goal=plain(turn.goal[:80])))
+            lines.append("⏳ " + WORKING(step=turn.steps + 1, goal=escaped(turn.goal[:80])))
         if cards := self._hub.policy.cards():
             lines.append("✋ " + WAITING(count=len(cards)))
         return Post("\n".join(lines))
@@ -58,7 +58,7 @@ class Basics:
     def _describe(self, name: str, part: Part) -> str:
         when = f"{self._hub.local(part.worked):%m-%d %H:%M:%S}"
         facts = (part.problem, part.detail and part.detail())
-        shown = [plain(fact) for fact in facts if fact]
+        shown = [escaped(fact) for fact in facts if fact]
         sign = "❌" if part.problem else "✅" if part.worked else "▫️"
         return (
             f"{sign} {name}: {'; '.join([*shown, WORKED(when=when) if part.worked else UNUSED()])}"

@@ -20,7 +20,7 @@ from harness.host.errors import Problem, describe
 from harness.host.language import Text
 from harness.host.outbox import Outbox
 from harness.host.runtime import Runtime
-from pa.markdown import plain
+from pa.markdown import escaped
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -154,7 +154,7 @@ class Chat:
                     raise Problem(NO_COMMAND(name=name))
                 answer = await _shielded(self.commands[name].run(said.conversation, args))
             except Problem as problem:
-                answer = plain(str(problem))
+                answer = escaped(str(problem))
             if answer:
                 self._answer(said.conversation, answer)
             return
@@ -165,7 +165,7 @@ class Chat:
             if name in self.replies and await _shielded(self.replies[name](said, arg)):
                 return
         except Problem as problem:
-            self.send(said.conversation, plain(str(problem)))
+            self.send(said.conversation, escaped(str(problem)))
             return
         message = Message("user", said.text, said.note, said.outside, said.images, at=said.at)
         self._conversations.submit(Incoming(said.conversation, OWNER, message), said.key)

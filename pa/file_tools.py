@@ -22,7 +22,7 @@ from harness.host.paths import IMAGES
 from pa.chat import Chat, Post
 from pa.files import Files, explained
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 
 ENCODINGS = ["utf_8", "utf_16", "gb18030"]
 LARGEST_TEXT = 20 << 20
@@ -131,7 +131,7 @@ class FileTools:
     async def send_file(self, context: Context, path: str, caption: str = "") -> str:
         """Send the owner a file or image."""
         copy = await self._files.keep(path)
-        post = Post(plain(caption), files=(str(copy),), marked=context.marked)
+        post = Post(escaped(caption), files=(str(copy),), marked=context.marked)
         self._chat.send(context.conversation, post)
         return "Sent."
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.host.database import Database
 from harness.host.language import Text
 from pa.chat import Button, Chat, Command, Post
-from pa.markdown import plain
+from pa.markdown import escaped
 
 EVERYTHING = ""
 """The target of an errand's grant that covers its whole kind."""
@@ -91,7 +91,7 @@ class Grants:
         rest = [grant for grant in await self.standing() if grant["id"] > int(after)]
         if not (page := rest[:PAGE]):
             return Post(NONE())
-        lines = [f"- #{g['id']} {plain(g['kind'])}: {plain(g['target'])[:300]}" for g in page]
+        lines = [f"- #{g['id']} {escaped(g['kind'])}: {escaped(g['target'])[:300]}" for g in page]
         buttons = [Button(REVOKE(number=g["id"]), "revoke", str(g["id"])) for g in page]
         if rest[PAGE:]:
             buttons.append(Button(MORE(), "grants", str(page[-1]["id"])))

@@ -18,13 +18,13 @@ def harmless(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
-def plain(text: str) -> str:
+def escaped(text: str) -> str:
     """For use inside a line."""
     return re.sub(r"([\\`*_~|$\[\]<>#&=])", r"\\\1", " ".join(text.split()))
 
 
 def unescaped(text: str) -> str:
-    """Undoes `plain`, for where no Markdown is rendered."""
+    """Undoes `escaped`, for where no Markdown is rendered."""
     return re.sub(r"\\(.)", r"\1", text)
 
 

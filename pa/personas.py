@@ -8,7 +8,7 @@ from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.chat import Button, Command, Post
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.policy import Permit
 
 READY_MADE = Path(__file__).with_name("prompts") / "personas"
@@ -41,7 +41,7 @@ class Personas:
     async def command(self, conversation: str, name: str) -> str | Post:
         if name:
             return await self.switch(conversation, name)
-        current = CURRENT(name=plain(self._hub.db.get(f"persona:{conversation}", NONE)))
+        current = CURRENT(name=escaped(self._hub.db.get(f"persona:{conversation}", NONE)))
         names = [name for name in (NONE, *self._files()) if len(name.encode()) < 56]
         return Post(current, tuple(Button(name, "persona", name) for name in names), columns=3)
 
@@ -52,7 +52,7 @@ class Personas:
         elif name != NONE:
             raise Problem(UNKNOWN(name=name, known=", ".join([NONE, *files]), folder=self._folder))
         self._hub.db.set(f"persona:{conversation}", name if name in files else None)
-        return CURRENT(name=plain(name))
+        return CURRENT(name=escaped(name))
 
     async def write_persona(self, context: Context, text: str) -> str:
         """Replace the owner's persona file, which ends your instructions, with this whole text."""

@@ -19,7 +19,7 @@ from harness.host.sandbox import Sandbox, SandboxConfig, python_paths
 from pa import command_grants
 from pa.files import Files
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.policy import Permit
 from pa.vault import Vault
 
@@ -100,7 +100,7 @@ class Shell:
             raise Problem(f"The owner must read this: keep it under {LONGEST_ON_CARD} characters.")
         title = [TITLES["host" if why else access]()]
         if why and access != "host":
-            title.append(NO_SANDBOX(why=plain(why)))
+            title.append(NO_SANDBOX(why=escaped(why)))
         kind: str = "command" if why or access == "host" else access
         if kind == "folders" and not secrets:
             if not (folders := self._files.access(write=True).writable[1:]):
@@ -111,12 +111,12 @@ class Shell:
         )
         if steering:
             names = ", ".join(repr(self._files.show(path)[-40:]) for path in steering[:4])
-            title.append(STEERED(count=len(steering), names=plain(names)))
+            title.append(STEERED(count=len(steering), names=escaped(names)))
         if secrets:
             for name in secrets:
                 self._vault.check(name, self._lone(command)[0])
             names = ", ".join(sorted(secrets))
-            title.append(WITH_SECRETS(names=plain(names)))
+            title.append(WITH_SECRETS(names=escaped(names)))
             kind = f"{kind} with {names}"
         return Permit(kind, " ".join(title), command, targets, broad=not secrets)
 

@@ -6,7 +6,7 @@ from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.chat import Button, Command, Post
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 
 ABOUT_MODEL = Text("Show or switch the model", "查看或切换模型")
 ABOUT_COSTS = Text("Tokens and money, today and in all", "今日及累计的 token 用量和费用")
@@ -69,7 +69,7 @@ def install(hub: Hub) -> None:
         today, total = budget.today(), budget.total()
         parts = [
             _report(TODAY, today, budget.by_purpose(today=True)),
-            CAP(standing=plain(budget.standing())),
+            CAP(standing=escaped(budget.standing())),
             _report(IN_ALL, total, budget.by_purpose(today=False)),
             UNPRICED(tokens=today.unpriced) if today.unpriced else "",
         ]
@@ -80,23 +80,23 @@ def install(hub: Hub) -> None:
             # An old card, whose turn has gone on already, must not raise another day's cap.
             if hub.conversations.carry_on(int(turn), "[The owner raised the spending cap. Go on.]"):
                 budget.raise_cap()
-        return RAISED(standing=plain(budget.standing()))
+        return RAISED(standing=escaped(budget.standing()))
 
     chat.commands["model"] = Command(ABOUT_MODEL, model)
     chat.commands["costs"] = Command(ABOUT_COSTS, costs)
     chat.buttons["model"] = model
     chat.buttons["raise_cap"] = raise_cap
-    budget.on_warning.append(lambda used: chat.send(chat.home, WARNING(standing=plain(used))))
-    models.on_fallback.append(lambda news: chat.send(chat.home, Post(plain(news), quiet=True)))
+    budget.on_warning.append(lambda used: chat.send(chat.home, WARNING(standing=escaped(used))))
+    models.on_fallback.append(lambda news: chat.send(chat.home, Post(escaped(news), quiet=True)))
 
 
 def _label(provider: Provider) -> str:
-    return plain(provider.endpoint.label) + (RESTING() if provider.resting else "")
+    return escaped(provider.endpoint.label) + (RESTING() if provider.resting else "")
 
 
 def _report(heading: Text, spent: Spent, purposes: dict[str, Spent]) -> str:
     lines = [heading(spent=_line(spent))]
-    lines += [f"- {plain(purpose)}: {_line(each)}" for purpose, each in purposes.items()]
+    lines += [f"- {escaped(purpose)}: {_line(each)}" for purpose, each in purposes.items()]
     if spent.cached:
         saved = SAVED(money=_money(spent.saved)) if spent.saved > 0 else ""
         lines.append(f"\n{CACHED(share=spent.cached / spent.input)}{saved}")
@@ -109,4 +109,4 @@ def _line(spent: Spent) -> str:
 
 
 def _money(usd: float) -> str:
-    return plain(f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}")
+    return escaped(f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}")

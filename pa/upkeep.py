@@ -12,7 +12,7 @@ from harness.host.errors import Problem
 from harness.host.health import Check, Finding
 from harness.host.home import SOURCE
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.qq.capability import QQConfig
 
 
@@ -21,7 +21,7 @@ def install(hub: Hub) -> None:
         return True
 
     hub.api |= {"ping": ping, "doctor": partial(_examine, hub)}
-    upkeep.back_up_daily(hub, lambda why: hub.chat.post(plain(why)))
+    upkeep.back_up_daily(hub, lambda why: hub.chat.post(escaped(why)))
     worked = asyncio.Event()
     hub.transcript.listeners.append(lambda *_: worked.set())
     hub.service("tidying", partial(_tidy, worked))

@@ -18,7 +18,7 @@ from harness.host.home import write_private
 from harness.host.language import Text
 from pa.chat import Button, Command, Post
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.policy import Permit
 
 LONGEST = 16_000
@@ -195,18 +195,20 @@ class _Entry:
                 else:
                     self._finish(conversation, awaited["name"], text.strip(), awaited["places"])
             except Problem as problem:  # It does not quote the words: one may be the value.
-                self._chat.send(conversation, f"{NOT_STORED()} {plain(str(problem))}\n\n{USAGE()}")
+                self._chat.send(
+                    conversation, f"{NOT_STORED()} {escaped(str(problem))}\n\n{USAGE()}"
+                )
         return True
 
     def _begin(self, conversation: str, name: str, places: list[str]) -> None:
         awaited = {"name": _name(name), "places": _installed(places), "earlier": [*self._earlier]}
         self._db.set(f"vault:{conversation}", awaited)
-        self._chat.send(conversation, Post(SEND(name=plain(name)), (Button(CANCEL(), "secret"),)))
+        self._chat.send(conversation, Post(SEND(name=escaped(name)), (Button(CANCEL(), "secret"),)))
 
     def _finish(self, conversation: str, name: str, value: str, places: list[str]) -> None:
         self._vault.store(name, value, places)
         bound = ", ".join(self._vault.names()[name]) or UNBOUND()
-        self._chat.post(STORED(name=plain(name), places=plain(bound)), conversation)
+        self._chat.post(STORED(name=escaped(name), places=escaped(bound)), conversation)
 
     async def cancel(self, conversation: str, arg: str) -> str:
         self._db.set(f"vault:{conversation}", None)
@@ -214,7 +216,7 @@ class _Entry:
 
     async def show(self, conversation: str, args: str) -> str:
         names = self._vault.names().items()
-        lines = [f"- {plain(name)}: {plain(', '.join(at)) or UNBOUND()}" for name, at in names]
+        lines = [f"- {escaped(name)}: {escaped(', '.join(at)) or UNBOUND()}" for name, at in names]
         return "\n".join([*lines, "", USAGE()]).strip()
 
 

@@ -15,7 +15,7 @@ from harness.host.language import Text
 from pa.chat import Post, Said
 from pa.files import Files
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 
 AUDIO = (".ogg", ".oga", ".opus", ".mp3", ".m4a", ".wav", ".flac")
 LARGEST, SECONDS, REMEMBERED = 25 << 20, 180, 50
@@ -75,9 +75,9 @@ class Voice:
                 data = await asyncio.to_thread(self._files.read, said.voice, LARGEST)
                 if not (text := await self._transcribe(data, Path(said.voice).suffix)):
                     raise Problem(SILENT())
-                post = Post(f"🎤 {plain(text)}", quiet=True)
+                post = Post(f"🎤 {escaped(text)}", quiet=True)
             except Problem as problem:
-                text, post = "", Post(plain(str(problem)))
+                text, post = "", Post(escaped(str(problem)))
             with self._db.transaction():
                 self._db.run("REPLACE INTO heard VALUES (?, ?)", said.key, text)
                 self._db.run("DELETE FROM heard WHERE rowid <= last_insert_rowid() - ?", REMEMBERED)

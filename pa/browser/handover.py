@@ -17,7 +17,7 @@ from pa.browser.seats import Seats
 from pa.browser.wire import Touch
 from pa.chat import Button, Post, Said
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 
 PICTURES_KEPT = 30
 
@@ -195,8 +195,8 @@ class Handovers:
         labels = LABELS
         if dialog is not None:
             labels = ANSWERS | {"done": LABELS["done"]}
-            text = ASKS(question=plain(self._hub.secrets.scrub(dialog)[:300]))
-        heading = NEEDED(site=plain(site(url)), why=plain(handover.why[:300]))
+            text = ASKS(question=escaped(self._hub.secrets.scrub(dialog)[:300]))
+        heading = NEEDED(site=escaped(site(url)), why=escaped(handover.why[:300]))
         return Post(
             f"{heading}\n\n{text or HOW()}",
             tuple(self._button(number, label(), what) for what, label in labels.items()),

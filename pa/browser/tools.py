@@ -20,7 +20,7 @@ from pa.browser.seats import Seats, Shown
 from pa.browser.wire import Move, Step, Target, View
 from pa.files import Files
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.policy import Permit
 from pa.vault import Vault
 
@@ -148,7 +148,7 @@ class Tools:
             for step, target in shown
         ]
         page = self._hub.secrets.scrub(shown[0][1].url.partition("?")[0])[:200]
-        title = ACT(sites=plain(", ".join(sites)))
+        title = ACT(sites=escaped(", ".join(sites)))
         policy.require(context, Permit("site", title, "\n".join([page, *lines]), sites))
         return True
 

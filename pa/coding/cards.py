@@ -8,7 +8,7 @@ from delegates.runs import Report
 from harness.host.language import Text
 from pa.chat import Button, Post
 from pa.coding.records import OVER, Job, State
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 
 STATES: dict[State, Text] = {
     "queued": Text("Queued", "排队中"),
@@ -57,7 +57,7 @@ NO_COST = Text("cost not reported", "未报告费用")
 
 
 def heading(job: Job) -> str:
-    return f"**{STATES[job.state]()}** · {plain(job.project)}, {JOB(id=job.id)}: {plain(job.title)}"
+    return f"**{STATES[job.state]()}** · {escaped(job.project)}, {JOB(id=job.id)}: {escaped(job.title)}"
 
 
 def button(job: Job, action: str) -> Button:
@@ -70,7 +70,7 @@ def tag(job: Job) -> str:
 
 
 def notice(job: Job, notices: Sequence[str]) -> Post:
-    text = "\n".join((heading(job), *map(plain, notices)))
+    text = "\n".join((heading(job), *map(escaped, notices)))
     return Post(text, (button(job, "cancel"),), tag=tag(job), marked=True)
 
 
@@ -78,10 +78,10 @@ def final(job: Job, tree: Path) -> Post:
     report = job.report
     assert report
     if job.state == "discarded":
-        undo = UNDO(commit=report.commit[:12]) if report.commit else plain(report.problem)
+        undo = UNDO(commit=report.commit[:12]) if report.commit else escaped(report.problem)
         return Post(f"{heading(job)}\n{undo}".strip(), quiet=True, marked=True)
     known = job.state in ("merged", "deployed", "blocked", "rolled_back") and not job.unseen
-    parts = [heading(job), plain(report.problem[:1500])]
+    parts = [heading(job), escaped(report.problem[:1500])]
     if not known:
         parts += [_quoted(report.summary, 1500), *_checks(job, report)]
         if report.review:
@@ -120,7 +120,7 @@ def _checks(job: Job, report: Report) -> list[str]:
     lines = [PASSED()] if report.passed else [INHERITED()] if report.inherited else []
     for text, names in ((NEW, report.new), (OLD, report.old), (LEFT_OUT, job.work.left_out)):
         if names:
-            lines.append(text(names=plain(", ".join(_some(names)))))
+            lines.append(text(names=escaped(", ".join(_some(names)))))
     if report.weakened:
         lines += [WEAKENED(), fenced("\n".join(_some(report.weakened)))]
     return lines
@@ -131,7 +131,7 @@ def _some(names: Sequence[str]) -> list[str]:
 
 
 def _quoted(text: str, limit: int) -> str:
-    return "\n".join(f"> {plain(line)}" for line in _shortened(text, limit).splitlines())
+    return "\n".join(f"> {escaped(line)}" for line in _shortened(text, limit).splitlines())
 
 
 def _shortened(text: str, limit: int) -> str:
@@ -143,4 +143,4 @@ def _cost(job: Job) -> str:
     dollars = sum(usage.dollars for usage in job.work.spent.values())
     count = sum(usage.tokens for usage in job.work.spent.values())
     cost = f"${dollars:.2f}" if dollars else TOKENS(count=count) if count else NO_COST()
-    return plain(" · ".join(filter(None, (job.work.cli, duration(job.seconds), cost))))
+    return escaped(" · ".join(filter(None, (job.work.cli, duration(job.seconds), cost))))

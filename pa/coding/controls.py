@@ -15,7 +15,7 @@ from pa.coding.jobs import Coding
 from pa.coding.projects import described
 from pa.coding.records import Job, Request
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 
 GO_ON = "Go on with the job, and finish it."
 
@@ -79,7 +79,7 @@ class Controls:
 
     def _line(self, job: Job) -> str:
         doing = self._dispatcher.progress(job)
-        return cards.heading(job) + (f" ({plain(doing)})" if doing else "")
+        return cards.heading(job) + (f" ({escaped(doing)})" if doing else "")
 
     async def _tasks(self, conversation: str, text: str) -> Post:
         if (number := text.lstrip("#")).isdecimal():

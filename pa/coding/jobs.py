@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from delegates.runs import Kind, Report, Run
-from delegates.settings import Settings
+from delegates.settings import CodingConfig
 from harness.agent.messages import Outside, whole
 from harness.host import paths
 from harness.host.errors import Problem, describe
@@ -61,7 +61,7 @@ class Coding:
 
     def __init__(self, hub: Hub) -> None:
         hub.db.migrate("coding", MIGRATIONS)
-        self.settings = _resolved(hub, hub.config.section("coding", Settings))
+        self.settings = _resolved(hub, hub.config.section("coding", CodingConfig))
         self.projects = Projects(hub, self.settings)
         # The CLIs and toolchains are this machine's, so a Docker image is of no use to a job.
         self.sandbox = Sandbox(replace(hub.config.section("sandbox", SandboxConfig), image=""))
@@ -258,7 +258,7 @@ def _attach(file: Path, folder: Path) -> str:
     return str(path)
 
 
-def _resolved(hub: Hub, settings: Settings) -> Settings:
+def _resolved(hub: Hub, settings: CodingConfig) -> CodingConfig:
     """A runner has none of the hub's variables, so those that are passed get their values here."""
 
     def valued(entries: tuple[str, ...]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from delegates.clis.adapter import Reading, Usage
 from delegates.confinement import with_tools
 from delegates.git import Git
-from delegates.settings import Settings
+from delegates.settings import CodingConfig
 from delegates.turns import Cli, installed
 from harness.host import processes
 from harness.host.config import Config
@@ -35,7 +35,7 @@ FAILS = Text(
 
 def logins(config: Config, seconds: float) -> dict[str, Check]:
     """Some CLIs retry a refused key for minutes. Ended after `seconds`, they have said why."""
-    clis = installed(config.section("coding", Settings))
+    clis = installed(config.section("coding", CodingConfig))
     return {cli.name: partial(_try, cli, config, seconds) for cli in clis}
 
 
@@ -51,7 +51,7 @@ async def _try(cli: Cli, config: Config, seconds: float) -> str:
             cli.state[0].mkdir(parents=True, exist_ok=True)
             guarded = [(cli.state[0] / name).resolve() for name in cli.adapter.guarded]
             own = Access(tree, [tree, *cli.state], guarded, network=True)
-            settings, home = config.section("coding", Settings), config.path.parent
+            settings, home = config.section("coding", CodingConfig), config.path.parent
             argv = sandbox.wrap(argv, with_tools(own, argv[0], cli.env, settings, home), cli.env)
         done = await processes.run(argv, cwd=tree, env=cli.env, stdin=PROMPT, seconds=seconds)
     reading = Reading("", Usage())

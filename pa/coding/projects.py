@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from delegates.projects import Project, create, propose
-from delegates.settings import Settings
+from delegates.settings import CodingConfig
 from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.hub import Hub
@@ -38,7 +38,7 @@ IN_WORKSPACE = Text(
 
 
 class Projects:
-    def __init__(self, hub: Hub, settings: Settings) -> None:
+    def __init__(self, hub: Hub, settings: CodingConfig) -> None:
         self._hub, self._settings = hub, settings
         self._folder = Path(settings.folder or hub.home / "projects").expanduser()
         self._all = hub.config.section("projects", dict[str, Project])

@@ -13,7 +13,7 @@ from pa.coding.projects import described
 from pa.coding.records import Job, Request
 from pa.files import Files
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.policy import Permit
 
 HANDED_OVER = "The hub will tell the owner the checked result, so do not wait or poll for it."
@@ -68,7 +68,7 @@ class CodingTools:
         if context.marked:
             details = "\n".join((name, task, *files))
             self._hub.policy.require(
-                context, Permit("new project", CREATE(name=plain(name)), details)
+                context, Permit("new project", CREATE(name=escaped(name)), details)
             )
         request = Request(
             task, context.origin, context.origin == OWNER, files=await self._kept(files)
@@ -133,7 +133,7 @@ class CodingTools:
         paths, own = await self._kept(files), context.origin == OWNER
         if context.marked:
             details = "\n".join((task, *files))
-            permit = Permit("project", START(name=plain(project)), details, (project,))
+            permit = Permit("project", START(name=escaped(project)), details, (project,))
             self._hub.policy.require(context, permit)
             # Under a mere grant the idea may be a web page's, which must not deploy by itself.
             own = own and permit.fingerprint in context.call.approved

@@ -15,7 +15,7 @@ from harness.host.text import beginning
 from pa.chat import Post
 from pa.hub import Hub
 from pa.mail.records import Arrival
-from pa.markdown import plain
+from pa.markdown import escaped
 
 log = logging.getLogger(__name__)
 
@@ -108,4 +108,4 @@ class Triage:
 
 def _line(form: Text, arrival: Arrival, gist: str) -> str:
     gist = beginning(gist, 240)
-    return form(sender=plain(arrival.letter.sender[:100] or "?"), gist=plain(gist))
+    return form(sender=escaped(arrival.letter.sender[:100] or "?"), gist=escaped(gist))

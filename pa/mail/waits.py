@@ -11,7 +11,7 @@ from harness.host.language import Text
 from pa.chat import Button, Post
 from pa.hub import Hub
 from pa.mail.records import Arrival
-from pa.markdown import plain
+from pa.markdown import escaped
 
 JUST_BEFORE = 600
 """Seconds. A site often sends its code before the model has begun to wait for it."""
@@ -110,7 +110,7 @@ class Waits:
         return usual
 
     def _announce(self, number: int, wait: Wait) -> None:
-        what = plain(f"{wait.sender} {wait.containing}"[:200])
+        what = escaped(f"{wait.sender} {wait.containing}"[:200])
         text = WAITING(what=what, until=f"{self._hub.local(wait.until):%m-%d %H:%M}")
         button = Button(CANCEL(), "mail_wait", str(number))
         self._hub.chat.send(wait.conversation, Post(text, (button,), quiet=True, marked=True))

@@ -22,7 +22,7 @@ from pa.mail.folders import Folder, MailId, State, Stub
 from pa.mail.letters import Letter, parse
 from pa.mail.records import Records
 from pa.mail.waits import Waits
-from pa.markdown import plain
+from pa.markdown import escaped
 
 if TYPE_CHECKING:
     from pa.mail.imap import Session
@@ -164,7 +164,7 @@ class Watcher:
         with self._hub.db.transaction():
             if not self._hub.db.get("mail.alerted"):
                 self._hub.db.set("mail.alerted", True)
-                self._hub.chat.post(Post(f"{PAUSED()} {plain(error.advice)}"))
+                self._hub.chat.post(Post(f"{PAUSED()} {escaped(error.advice)}"))
 
 
 def too_large(stub: Stub, account: Account) -> str:

@@ -15,7 +15,7 @@ from harness.host import paths
 from harness.host.errors import Problem
 from harness.host.language import Text
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.mcp.connection import Connection
 from pa.mcp.schemas import portable
 from pa.mcp.settings import ServerConfig
@@ -98,7 +98,7 @@ class Server:
         details = f"{tool}\n{json.dumps(arguments, ensure_ascii=False, indent=1)}"
         if len(details) > LONGEST_ON_CARD:
             raise Problem(f"The owner must read this: keep it under {LONGEST_ON_CARD} characters.")
-        return Permit("mcp", RUN(name=plain(self._name)), details, (f"{self._name}/{tool}",))
+        return Permit("mcp", RUN(name=escaped(self._name)), details, (f"{self._name}/{tool}",))
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> Result:
         try:

@@ -11,7 +11,7 @@ from harness.host.text import beginning
 from memory_sync.items import BY_OWNER, Item, Kind
 from pa.chat import STALE_BUTTON, Button, Command, Post
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.memory.memory import Memory
 
 PAGE, LINE_LENGTH, CARD_LENGTH = 8, 200, 2_500
@@ -133,7 +133,7 @@ class Browsing:
         lines, numbers = [], []
         for number, item in enumerate(items, 1):
             signs = "📌" * item.pinned + "🔒" * item.private + "⚠️" * item.marked
-            text = plain(beginning(item.text, LINE_LENGTH))
+            text = escaped(beginning(item.text, LINE_LENGTH))
             lines.append(f"{number}. {signs}{text} · {self._archive.day(item.at)}")
             numbers.append(Button(str(number), "memory_item", f"open:{item.key}"))
         text = "\n".join((f"**{title}**\n", *lines, "", HINT() if items else EMPTY()))
@@ -149,13 +149,15 @@ class Browsing:
             self._items.change(key, BY_OWNER, **CHANGES[action])
         item = self._items.need(key)
         title = VIEWS["forgotten" if item.deleted else item.kind]()
-        lines = [f"**{title}** {plain(item.project)} · {self._archive.day(item.at)} · `{key}`"]
-        lines += [plain(item.text[:CARD_LENGTH]), *[FROM_OUTSIDE()] * item.marked]
+        lines = [f"**{title}** {escaped(item.project)} · {self._archive.day(item.at)} · `{key}`"]
+        lines += [escaped(item.text[:CARD_LENGTH]), *[FROM_OUTSIDE()] * item.marked]
         for entry in (self._archive.get(source)[-1:] for source in item.sources[:2]):
-            lines += [SOURCE(day=self._archive.day(e.at), text=plain(e.text[:300])) for e in entry]
+            lines += [
+                SOURCE(day=self._archive.day(e.at), text=escaped(e.text[:300])) for e in entry
+            ]
         revisions = self._items.revisions(key)
         earlier = dict.fromkeys(old.text for old in revisions if old.text != item.text)
-        lines += [EARLIER(text=plain(text[:LINE_LENGTH])) for text in list(earlier)[-3:]]
+        lines += [EARLIER(text=escaped(text[:LINE_LENGTH])) for text in list(earlier)[-3:]]
         actions = ["forget", "unpin" if item.pinned else "pin", "share" if item.private else "hide"]
         # The owner can vouch only for what the card shows whole.
         actions += ["confirm"] * (item.marked and len(item.text) <= CARD_LENGTH)

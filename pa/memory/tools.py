@@ -18,7 +18,7 @@ from memory_sync.archive import RECALLED, message_key, own_words
 from memory_sync.items import BY_AGENT, BY_OWNER, NO_ITEM, Item
 from memory_sync.proposals import same
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.memory.browsing import undo_post
 from pa.memory.memory import Memory
 from pa.policy import Permit
@@ -131,7 +131,7 @@ class MemoryTools:
             new = replace(old, text=text, marked=marked, sources=sources, terms="", at=0)
             new = self._items.add(replace(new, author=_author(context)))
             if context.marked:
-                post = undo_post(CORRECTED(text=plain(text[:200])), f"{new.key}:{new.revision}")
+                post = undo_post(CORRECTED(text=escaped(text[:200])), f"{new.key}:{new.revision}")
                 self._hub.chat.send(context.conversation, replace(post, marked=marked))
         return f"[{new.key}] now reads: {text}"
 
@@ -147,7 +147,7 @@ class MemoryTools:
             # The request to forget something tends to spell it out.
             for key in _cited(context):
                 self._archive.hide(key, id)
-            post = undo_post(FORGOT(text=plain(target.text[:200])), f"{id}:")
+            post = undo_post(FORGOT(text=escaped(target.text[:200])), f"{id}:")
             self._hub.chat.send(context.conversation, replace(post, marked=target.marked))
         return "Forgotten. It stays in this chat's context until /clear."
 

@@ -20,7 +20,7 @@ from harness.host.errors import Problem, describe
 from harness.host.language import Text
 from memory_sync.items import BY_OWNER, Item
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.memory.browsing import KINDS
 from pa.memory.memory import Memory
 
@@ -141,7 +141,7 @@ class Transfer:
 
     def _page(self, item: Item) -> tuple[str, str]:
         day = self._archive.day(item.at)
-        lines = [plain(line) if item.marked else line for line in item.text.splitlines()]
+        lines = [escaped(line) if item.marked else line for line in item.text.splitlines()]
         flags = {"#pinned": item.pinned, "#private": item.private, OUTSIDE_TAG: item.marked}
         tags = "".join(f" {tag}" for tag, on in flags.items() if on)
         if item.kind == "digest":

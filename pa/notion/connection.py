@@ -20,7 +20,7 @@ from pa.coding.cards import JOB, STATES
 from pa.coding.jobs import Coding
 from pa.coding.records import Job
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.memory.memory import Memory
 
 log = logging.getLogger(__name__)
@@ -200,4 +200,4 @@ class Connection:
 
 
 def _some(keys: list[str]) -> str:
-    return plain(", ".join(keys[:5]) + "…" * (len(keys) > 5))
+    return escaped(", ".join(keys[:5]) + "…" * (len(keys) > 5))

@@ -9,7 +9,7 @@ from harness.host.language import Text
 from harness.host.tasks import within
 from pa.chat import Post
 from pa.hub import Hub
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 
 GONE = Text(
     "The QQ bot is gone. What is meant for it waits until it is back. {why}",
@@ -76,7 +76,7 @@ def _tell(hub: Hub, *, gone: bool) -> None:
         with hub.db.transaction():
             hub.db.set("qq.gone", gone)
             why = next(filter(None, (hub.health.parts[part].problem for part in _parts(hub))), "")
-            hub.chat.post(Post(GONE(why=plain(why)), marked=True) if gone else BACK())
+            hub.chat.post(Post(GONE(why=escaped(why)), marked=True) if gone else BACK())
 
 
 def _parts(hub: Hub) -> list[str]:

@@ -21,7 +21,7 @@ from pa.chat import STALE_BUTTON, Button, Post
 from pa.coding.jobs import Coding
 from pa.coding.records import Job, Request
 from pa.hub import Hub
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 from pa.qq.tools import list_errors
 
 LONGEST = 10_000
@@ -129,7 +129,7 @@ class Relays:
                     started = self._start(number, ask, project, own=alone, offline=not alone)
                     return self._hub.chat.post(Post(started, quiet=True))
                 except Problem as problem:
-                    why = NOT_STARTED(why=plain(str(problem)))
+                    why = NOT_STARTED(why=escaped(str(problem)))
         # Until the tap, none of its words enter the agent's history or memory.
         chat, note = self._hub.chat, f"[A card shows the owner a request from QQ chat {ask.group}.]"
         chat.send(chat.home, self._card(number, ask, relay.name[:60], why))
@@ -163,7 +163,7 @@ class Relays:
     def _card(self, number: int, ask: _Ask, name: str, why: str) -> Post:
         own = FROM_OWNER if ask.group.isdigit() else IN_PRIVATE
         heading = own if ask.user == self._owner else FROM_MEMBER
-        lines = [heading(group=ask.group, user=ask.user, name=plain(name)), fenced(ask.words)]
+        lines = [heading(group=ask.group, user=ask.user, name=escaped(name)), fenced(ask.words)]
         for author, text in ask.quotes:
             lines += [WITH(author=author or SHARED()), fenced(text)]
         labels = (GO_ON(job=ask.job) if ask.job else START(project=p) for p in ask.projects)
@@ -215,7 +215,7 @@ class Relays:
         coding = self._coding
         job = coding.follow_up(ask.job, request) if ask.job else coding.start(project, request)
         self._db.run("UPDATE relays SET job = ? WHERE id = ?", job.id, number)
-        return self._settle(number, "started", STARTED(job=job.id, project=plain(project)))
+        return self._settle(number, "started", STARTED(job=job.id, project=escaped(project)))
 
     def _settle(self, number: int, stage: Stage, outcome: str) -> str:
         self._db.run("UPDATE relays SET outcome = ? WHERE id = ?", outcome, number)

@@ -7,7 +7,7 @@ from harness.agent.schedule import Schedule
 from harness.host.language import Text
 from harness.host.timing import moment
 from pa.chat import Button, Post
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 from pa.schedules.jobs import Job
 
 PAGE = 10
@@ -41,7 +41,7 @@ OTHERS = Text("… and {count} more.", "……另有 {count} 项。")
 
 
 def name(schedule: Schedule[Job]) -> str:
-    return plain(f"#{schedule.id} {schedule.job.title[:200]}")
+    return escaped(f"#{schedule.id} {schedule.job.title[:200]}")
 
 
 def standing(schedule: Schedule[Job], zone: ZoneInfo) -> str:
@@ -75,7 +75,7 @@ def listing(schedules: Sequence[Schedule[Job]], start: int, zone: ZoneInfo) -> P
 
 
 def reminder(schedule: Schedule[Job], due: float, late: str) -> Post:
-    text = "\n".join(map(plain, [*schedule.job.title.splitlines(), late])).strip()
+    text = "\n".join(map(escaped, [*schedule.job.title.splitlines(), late])).strip()
     buttons = [
         Button(label(), "snooze", f"{schedule.id}:{due:.0f}:{minutes}")
         for minutes, label in (*SNOOZES.items(), (0, DONE))
@@ -89,7 +89,7 @@ def recovered(schedule: Schedule[Job]) -> Post:
 
 def given_up(schedule: Schedule[Job]) -> Post:
     button = Button(ACTIONS["resume"](), "schedule", f"resume:{schedule.id}")
-    text = GIVEN_UP(name=name(schedule), why=plain(schedule.job.trouble))
+    text = GIVEN_UP(name=name(schedule), why=escaped(schedule.job.trouble))
     return Post(text, (button,), marked=True)
 
 
@@ -106,7 +106,7 @@ def missed(schedules: Sequence[Schedule[Job]], zone: ZoneInfo) -> Post:
 
 
 def _line(schedule: Schedule[Job], zone: ZoneInfo) -> str:
-    return f"{SIGNS[schedule.job.kind]} {name(schedule)}\n{plain(standing(schedule, zone))}"
+    return f"{SIGNS[schedule.job.kind]} {name(schedule)}\n{escaped(standing(schedule, zone))}"
 
 
 def marked(schedules: Sequence[Schedule[Job]]) -> bool:

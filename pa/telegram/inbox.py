@@ -19,7 +19,7 @@ from harness.host.language import Language, Text
 from pa.answers import SET_ASIDE
 from pa.chat import Said
 from pa.hub import Hub
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 from pa.telegram.api import PRIVATE, Api, attempt, conversation_of
 from pa.telegram.ledger import Json, Ledger, Stored
 from pa.telegram.reading import Reader, own_words, with_files, words
@@ -205,7 +205,7 @@ class Inbox:
             raise  # The disk is at fault, so the update is kept for another try.
         except Exception as error:
             log.exception("an update failed")
-            self._hub.chat.send(conversation, plain(FAILED(why=describe(error))))
+            self._hub.chat.send(conversation, escaped(FAILED(why=describe(error))))
 
     async def _tap(self, tap: Json, conversation: str) -> None:
         answer = partial(self._api.bot.answer_callback_query, tap["id"])
@@ -214,7 +214,7 @@ class Inbox:
         except Problem as problem:
             why = self._hub.secrets.scrub(str(problem))
             if not await attempt(answer(why[:200], show_alert=True)):
-                self._hub.chat.send(conversation, plain(why))
+                self._hub.chat.send(conversation, escaped(why))
             return
         if outcome:
             await self._hub.db.sync()

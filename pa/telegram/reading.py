@@ -17,7 +17,7 @@ from harness.host.paths import IMAGES
 from harness.host.tasks import backoff
 from pa.chat import Said
 from pa.hub import Hub
-from pa.markdown import plain
+from pa.markdown import escaped
 from pa.telegram.api import Api, conversation_of, flood_wait
 from pa.telegram.ledger import Json, Ledger
 
@@ -86,7 +86,9 @@ class Reader:
             content = await self._download(file["file_id"])
             return await asyncio.to_thread(paths.save, self._hub.workspace, "inbox", name, content)
         except (Problem, OSError) as error:
-            self._hub.chat.send(conversation_of(message), plain(NOT_FETCHED(name=name, why=error)))
+            self._hub.chat.send(
+                conversation_of(message), escaped(NOT_FETCHED(name=name, why=error))
+            )
             return None
 
     async def _download(self, file_id: str) -> bytes:

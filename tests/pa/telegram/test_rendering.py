@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pa.markdown import fenced, plain
+from pa.markdown import escaped, fenced
 from pa.telegram.rendering import render, split
 from tests.standins.telegram import Sent
 
@@ -57,7 +57,7 @@ def test_a_card_shows_exactly_what_was_fenced(text):
 
 @given(soup)
 def test_other_peoples_text_stays_text(text):
-    piece = render("From " + plain(text))
+    piece = render("From " + escaped(text))
     assert (piece.text, piece.entities) == (" ".join(["From", *text.split()]), [])
 
 
