@@ -128,6 +128,7 @@ class Vectors:
                     packed = await self._embed_some(texts)
                     with self._db.transaction():
                         for entry, pair in zip(entries, packed, strict=False):
+                            # The entry may have been removed meanwhile.
                             self._db.run(
                                 f"""INSERT INTO {index.name}_vectors
                                 SELECT id, ?, ? FROM {index.name} WHERE id = ?""",

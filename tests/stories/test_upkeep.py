@@ -78,7 +78,8 @@ async def test_a_running_hub_is_backed_up_and_lives_on_in_another_home(pa, tmp_p
     await pa.run("ask", "我的课表在周三")
     (pa.workspace / "笔记.md").write_text("kept")
     pa.set(qq__bot_home=tmp_path / "bot")
-    assert "qqbot backup" in (await pa.run("backup", file := tmp_path / "我的 backup.zip")).out
+    file = tmp_path / "我的 backup.zip"
+    assert "qqbot backup" in (await pa.run("backup", file)).out
     assert "already runs" in (await pa.run("restore", file, check=False)).err
 
     moved = Program("pa", tmp_path / "新 电脑")
