@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import shutil
 import time
 from collections import Counter
@@ -57,7 +58,7 @@ class Plan:
     pace: float = 12
     """Events a second."""
     patience: float = 120
-    """Seconds that a calm may take."""
+    """Seconds that a calm may go without anything coming right."""
     mount: bool = False
     without: tuple = ()
     """Kinds of event to leave out."""
@@ -281,10 +282,12 @@ class Soak:
         await self._settled(overdue)
 
     async def _settled(self, overdue=False):
-        deadline, failures = time.monotonic() + self._plan.patience, self._report.failures
+        fewest, deadline, failures = math.inf, 0, self._report.failures
         while True:
             began = time.monotonic()
             audit = Audit(self._world, self._people, self._effects, self._unclear, overdue=overdue)
+            if len(audit.open) < fewest:
+                fewest, deadline = len(audit.open), began + self._plan.patience
             if set(audit.open) <= set(failures) or began > deadline:
                 break
             await asyncio.sleep(max(0.2, 3 * (time.monotonic() - began)))
