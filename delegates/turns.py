@@ -54,6 +54,12 @@ class Cli:
     adapter: Adapter | None
 
     @property
+    def guarded(self) -> list[Path]:
+        """What must stay read-only. Links are not followed: a job could have made them."""
+        names = self.adapter.guarded if self.adapter else ()
+        return [Path(os.path.normpath(self.state[0] / name)) for name in names]
+
+    @property
     def confines(self) -> bool:
         return bool(self.adapter and self.adapter.confines)
 
@@ -152,11 +158,10 @@ def _turn(
 
     if keep:
         work.session, work.reopen = reading.session, []
-    arguments, guarded = [], []
+    arguments = []
     if adapter:
         cli.state[0].mkdir(parents=True, exist_ok=True)
         arguments = adapter.arguments(reading.session, bench.network)
-        guarded = [Path(os.path.normpath(cli.state[0] / name)) for name in adapter.guarded]
     try:
         code, log = bench.execute(
             cli.name,
@@ -164,7 +169,7 @@ def _turn(
             cli.env,
             prompt=prompt,
             state=cli.state,
-            guarded=guarded,
+            guarded=cli.guarded,
             network=True,
             watch=watch if adapter else None,
         )

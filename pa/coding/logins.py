@@ -49,7 +49,7 @@ async def _try(cli: Cli, config: Config, seconds: float) -> str:
         await asyncio.to_thread(Git(tree := Path(scratch).resolve()), "init", "-q")
         if not await sandbox.probe():
             cli.state[0].mkdir(parents=True, exist_ok=True)
-            guarded = [(cli.state[0] / name).resolve() for name in cli.adapter.guarded]
+            guarded = [path for path in cli.guarded if not path.is_symlink()]
             own = Access(tree, [tree, *cli.state], guarded, network=True)
             settings, home = config.section("coding", CodingConfig), config.path.parent
             argv = sandbox.wrap(argv, with_tools(own, argv[0], cli.env, settings, home), cli.env)
