@@ -155,6 +155,7 @@ async def test_the_briefing_gets_the_nights_jobs_and_mail_and_the_goals_with_no_
         fly(model, call("load_tools", family="mail"), look, say("Good morning."))
         await pa.run("schedules", "run", 1)
         await telegram.expect("Good morning.")
-        seen = await model.expect(lambda seen: seen.tools and "Your visa is ready" in seen.last)
+        seen = await model.expect(lambda seen: "unread | ann@" in seen.last)
+        assert "Your visa is ready" in seen.last
         assert "thesis" in seen.text and "**Verified** · blog" in seen.text
         assert not any("Deny" in message.buttons for message in telegram.messages)
