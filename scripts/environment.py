@@ -20,8 +20,9 @@ def prepare(extras: str = "") -> None:
             "pa needs Python 3.11 or later. Run this script with one: python3.11 " + sys.argv[0]
         )
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
-    stamp = VENV / f"installed{extras}"
-    if stamp.exists() and stamp.read_text() == wanted:
+    stamp = VENV / "installed"
+    # An install with extras also serves a script that asks for none.
+    if stamp.exists() and stamp.read_text().startswith(wanted + extras):
         return
     print("Installing into .venv; this takes about a minute.", file=sys.stderr)
     if not _run(sys.executable, "-m", "venv", VENV):
@@ -34,7 +35,7 @@ def prepare(extras: str = "") -> None:
         )
     # An installer would also compile the libraries' own tests, which are half of their files.
     _run(PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0", "-x", r"packages.*\Wtests\W", VENV)
-    stamp.write_text(wanted)
+    stamp.write_text(wanted + extras)
 
 
 def become(program: str, *args: str) -> None:
