@@ -209,9 +209,14 @@ class Audit:
         if apart := (rows - Counter(self._items)) + (Counter(self._items) - rows):
             self.open.append(f"Notion and the memory differ in {list(apart)}")
         kept = Counter(names(" ".join(self._items)))
+        # A command that meets a full disk is answered with the error, which does not name it.
+        refusals = sum(bool(re.search("disk (is full|I/O)", m.text)) for m in self._chat)
         for event in self._of("note", "new row", "edit row"):
             self._at_most_once(f"the memory of {event.name}", kept[event.name])
-            self._settle("notes and Notion edits", event, kept[event.name] and "once")
+            outcome = kept[event.name] and "once"
+            if not outcome and event.kind == "note" and refusals and not event.calm:
+                outcome, refusals = "refused for a full disk", refusals - 1
+            self._settle("notes and Notion edits", event, outcome)
         self.counts["Notion"].update(rows=rows.total(), databases=len(notion.databases))
         self._at_most_once("the making of Notion's databases", len(notion.databases) - 2)
 
