@@ -1,5 +1,6 @@
 """What of a conversation the model sees, kept within its window."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -57,7 +58,8 @@ def _cut(message: Message, limit: int) -> Message:
         f"\n[{len(content) - head - tail} characters cut. "
         f"See them with read_more(message={message.id}, offset={head}).]\n"
     )
-    return replace(message, text=content[:head] + gap + content[-tail:], note="", outside=())
+    text = content[:head] + gap + content[-tail:]
+    return replace(message, text=text, note="", outside=(), derived=message.marked)
 
 
 def pager(transcript: Transcript) -> Tool:
@@ -72,7 +74,8 @@ def pager(transcript: Transcript) -> Tool:
         page = f"{content[max(offset, 0) : end]}\n{rest}"
         return Outside(f"message {message}", page) if found[1].marked else page
 
-    return Tool.of(read_more, reads=True)
+    # Offered with nothing to read on in, it lures a small model into making up a message.
+    return dataclasses.replace(Tool.of(read_more, reads=True), cue="read_more(message=")
 
 
 def size(messages: Sequence[Message]) -> int:

@@ -65,6 +65,7 @@ async def _think(agent: Agent, turn: Turn, emit: Emit, *, pausing: bool) -> Mess
         try:
             if (refused or size(shown) > room) and await compact(turn, model, room):
                 shown = view(turn.history, room, turn.goal)
+            tools = agent.tools.offered(shown)
             request = Request(agent.prompt, shown, agent.purpose, tools, agent.tier)
             reply = await model.reply(request, emit)
             if not (pausing and reply.calls):

@@ -61,6 +61,8 @@ class Tool:
     run: Callable[[Context], Awaitable[Output]]
     reads: bool
     """It changes nothing, so it may run beside other reads, and again after a crash."""
+    cue: str = ""
+    """If set, it is offered only while a message that the model sees holds this text."""
 
     @classmethod
     def of(cls, function: Callable[..., Awaitable[Output]], *, reads: bool = False) -> Self:
@@ -174,7 +176,11 @@ class Toolbox:
         calls = [call for message in history for call in message.calls]
         used = {call.name for call in calls}
         loads = "".join(call.arguments for call in calls if call.name == "load_tools")
-        tools = list(self.always.values())
+        tools = [
+            tool
+            for tool in self.always.values()
+            if not tool.cue or any(tool.cue in message.text for message in history)
+        ]
         for family in self.families.values():
             if family.outside and not any(message.marked for message in history):
                 continue

@@ -137,6 +137,8 @@ async def test_long_output_is_cut_and_can_be_paged_only_from_its_conversation(be
     await bench.say("go")
     cut = bench.requests[-1].messages[-1]
     assert "NEEDLE" not in cut.content and cut.content.endswith("</outside>")
+    offered = ["read_more" in [tool.name for tool in each.tools] for each in bench.requests]
+    assert offered == [False, True]
     page = ("read_more", {"message": cut.id, "offset": 4900})
     bench.script = [calls(page)]
     await bench.say("more")
