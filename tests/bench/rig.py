@@ -38,6 +38,7 @@ FIGURES = {
     "start, CPU s": lambda run: run["start"]["restart_cpu_p50_s"],
     "first start, s": lambda run: run["turns"]["fresh_home_start_s"],
     "memory, MiB": lambda run: run["turns"]["memory_after_turns"]["pss_mib"],
+    "memory, RSS MiB": lambda run: run["turns"]["memory_after_turns"]["rss_mib"],
     "turn p50, ms": lambda run: run["turns"]["total_ms"]["p50"],
     "turn p95, ms": lambda run: run["turns"]["total_ms"]["p95"],
     "turn, CPU ms": lambda run: run["turns"]["cpu_ms_per_turn"],
