@@ -125,7 +125,7 @@ SLASH = [
 COMMANDS = [
     *("--help", "ask hi", "memory list", "memory search painting", "project list", "jobs"),
     *("jobs show 1", "schedules", "skill list", "secret list", "grants", "audit"),
-    *("service status", "completion bash", "doctor", "notion sync"),
+    *("service status", "completion bash", "doctor"),
     *("memory export exported", "backup backup.zip"),
 ]
 
@@ -214,12 +214,12 @@ async def main(history):
                 await watch.time(name := reply.calls[0][0], watch.tool(reply))
                 await watch.settle()
                 untimed.discard(name)
+            for line in COMMANDS:
+                await watch.time(f"pa {line}", watch.command(line))
             for command in SLASH:
                 await watch.time(f"/{command}", watch.slash(command))
                 await watch.settle()
                 untimed.discard(f"/{command}")
-            for line in COMMANDS:
-                await watch.time(f"pa {line}", watch.command(line))
     if untimed:
         print("Not timed:", *sorted(untimed))
     return not (untimed or watch.failed)

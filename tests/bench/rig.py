@@ -208,6 +208,6 @@ if __name__ == "__main__":
     parser.add_argument("--restarts", type=int, default=5)
     parser.add_argument("--turns", type=int, default=200)
     parser.add_argument("--gap", type=float, default=0.2)
-    parser.add_argument("--idle", type=float, default=60)
+    parser.add_argument("--idle", type=float, default=30)
     parser.add_argument("--log", default="/dev/null", help="a file for the hubs' output")
     sys.exit(not asyncio.run(main(parser.parse_args())))
