@@ -97,7 +97,7 @@ def require_visit(policy: Policy, context: Context, address: str) -> URL:
     url, given = parse(address), address.strip().removesuffix("/")
     # People name a site without its scheme, and the model adds one.
     forms = (given, given.partition("://")[2] or given)
-    if context.marked and not any(appeared(context, form) for form in forms):
+    if context.marked and not any(appeared(context.history, form) for form in forms):
         title = VISIT(site=escaped(site(url)))
         policy.require(context, Permit("site", title, url.human_repr(), (site(url),)))
     return url

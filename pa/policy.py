@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -166,7 +167,7 @@ class Policy:
         return OUTCOMES[choice]()
 
 
-def appeared(context: Context, address: str) -> bool:
+def appeared(history: Sequence[Message], address: str) -> bool:
     """Whether an address stood, whole, in something that the model did not write.
 
     Following such a link tells its site nothing new. Files and command output do not count, nor
@@ -174,7 +175,7 @@ def appeared(context: Context, address: str) -> bool:
     """
     pattern = re.compile(re.escape(address) + r"/?(?![\w/=&%#-]|[.?:]\w)", re.ASCII)
     written = unquote(unquote(address)).lower()
-    for message in context.history:
+    for message in history:
         if any(written in _as_sent(call, written) for call in message.calls):
             return False
         texts = [piece.text for piece in message.outside if piece.foreign]

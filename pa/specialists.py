@@ -10,7 +10,7 @@ from msgspec import Struct
 from harness.agent.conversations import Incoming
 from harness.agent.events import Ended, Event
 from harness.agent.loop import Agent
-from harness.agent.messages import SYSTEM, Call, Message, Outside
+from harness.agent.messages import Message, Outside
 from harness.agent.model import Tier
 from harness.agent.prompt import read_prompt
 from harness.agent.tools import Context, Family, Tool
@@ -113,8 +113,7 @@ def _conclusion(name: str, turn: Turn, event: Ended) -> Message:
 
 def _links(history: Sequence[Message], text: str) -> tuple[Outside, ...]:
     """The links in `text` that its writer could follow freely. They stay free for its reader."""
-    reader = Context("", SYSTEM, "", Call("", "", ""), history)
-    links = "\n".join(link for link in LINK.findall(text) if appeared(reader, link))
+    links = "\n".join(link for link in LINK.findall(text) if appeared(history, link))
     return (Outside("links", links, foreign=True),) if links else ()
 
 

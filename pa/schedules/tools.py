@@ -223,7 +223,7 @@ class Schedules:
         return [
             Permit("site", "", url.human_repr(), (addresses.site(url),))
             for address, url in zip(given, map(addresses.parse, given), strict=True)
-            if context.marked and not appeared(context, address)
+            if context.marked and not appeared(context.history, address)
             if not self._hub.policy.grants.cover("site", [addresses.site(url)])
         ]
 

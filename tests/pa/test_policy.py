@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness.agent.messages import OWNER, Call, Message, Outside
+from harness.agent.messages import Call, Message, Outside
 from harness.agent.tools import Context, Tool
 from harness.host.errors import Problem
 from pa.audit import BURST
@@ -134,4 +134,4 @@ def asking(arguments):
     ],
 )
 def test_a_link_is_free_only_if_the_model_did_not_write_it_first(history, free):
-    assert appeared(Context("c", OWNER, "e", Call("2", "fetch", "{}"), history), LINK) == free
+    assert appeared(history, LINK) == free

@@ -43,7 +43,9 @@ async def test_a_specialist_inherits_the_mark_and_frees_no_composed_link(hub, ow
     async def visit(context: Context) -> str:
         """Notes what it may do."""
         links = ("https://seen.example/a", "https://made-up.example/x")
-        found.update(marked=context.marked, free=[appeared(context, link) for link in links])
+        found.update(
+            marked=context.marked, free=[appeared(context.history, link) for link in links]
+        )
         hub.policy.require(context, Permit("site", "Visit?", "it"))
         found["ran"] = True
         return "visited"
